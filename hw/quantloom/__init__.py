@@ -1,0 +1,1 @@
+"""Hardware generators for quantized neural networks."""

@@ -1,0 +1,37 @@
+"""What a component tells the export about itself."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from amaranth.lib import wiring
+
+
+class Unit(wiring.Component):
+    """A component that can be exported, simulated and synthesized alone.
+
+    It runs in the `sync` domain, exported as `clk` and a synchronous, active-high `rst`.
+    """
+
+    name: ClassVar[str]
+    """The Verilog module's name, without the prefix."""
+
+    def constants(self) -> Mapping[str, int]:
+        """Codes, sizes and latencies for the Verilog header, by upper-case name."""
+        return {}
+
+    def port_notes(self) -> Mapping[str, str]:
+        """Lines for the port table, by flat port name or glob; the first match counts."""
+        return {}
+
+    def companions(self) -> Sequence["Unit"]:
+        """Further top modules that ship in the same bundle."""
+        return ()
+
+    def extra_files(self, prefix: str) -> Mapping[str, str]:
+        """Further texts for the bundle, by file name."""
+        return {}
+
+    def library_sources(self) -> Sequence[Path]:
+        """Outside Verilog that the unit instantiates."""
+        return ()

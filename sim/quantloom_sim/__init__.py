@@ -1,0 +1,1 @@
+"""Simulation, golden models and the command line of quantloom."""

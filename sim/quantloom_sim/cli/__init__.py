@@ -1,0 +1,1 @@
+"""The `quantloom` command: arguments in, tables out."""

@@ -1,0 +1,1 @@
+"""numpy models of every unit. They share no code with the hardware."""

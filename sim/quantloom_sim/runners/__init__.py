@@ -1,0 +1,1 @@
+"""Arrays in, simulated RTL, arrays out."""
