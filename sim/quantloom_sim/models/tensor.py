@@ -1,0 +1,115 @@
+"""One tensor of a model: what it is, where it lies, and reading rows of it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom.errors import InputError
+from quantloom_sim.models.gguf_header import TensorRecord
+from quantloom_sim.models.input_files import open_input
+from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.models.tensor_types import REMOVED_TYPES, TYPES, TYPES_BY_CODE
+from quantloom_sim.models.user_storage import CARRIER_TYPE, StoredAs
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A tensor in the file `path`; `stored_as` is set if it is in a user's format."""
+
+    path: Path
+    record: TensorRecord
+    stored_as: StoredAs | None = None
+
+    def __post_init__(self) -> None:
+        if self.stored_as is None:
+            return
+        claim = f"tensor {self.name!r} is listed as {self.stored_as.format!r}"
+        if self.record.code != TYPES[CARRIER_TYPE].code:
+            raise InputError(f"{claim}, so it must be stored as {CARRIER_TYPE}")
+        if self.stored_as.format.upper() in TYPES:
+            raise InputError(f"{claim}, which is one of GGUF's own types")
+        if self.stored_as.columns < 1:
+            raise InputError(f"{claim} with rows of {self.stored_as.columns} weights")
+
+    @property
+    def name(self) -> str:
+        """The name, as in the file."""
+        return self.record.name
+
+    @property
+    def type(self) -> str:
+        """The name of the type or the user's format; for an unknown one, such as "type 43"."""
+        if self.stored_as:
+            return self.stored_as.format
+        if kind := TYPES_BY_CODE.get(self.record.code):
+            return kind.name
+        return REMOVED_TYPES.get(self.record.code, f"type {self.record.code}")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape in weights, in numpy's order: (experts, rows, columns)."""
+        if self.stored_as:
+            return (*self.record.shape[:-1], self.stored_as.columns)
+        return self.record.shape
+
+    @property
+    def columns(self) -> int:
+        """The weights in a row."""
+        return self.shape[-1]
+
+    @property
+    def rows(self) -> int:
+        """The rows of one matrix. ggml writes a matrix of one row as a vector."""
+        return self.shape[-2] if len(self.shape) > 1 else 1
+
+    @property
+    def experts(self) -> int:
+        """The number of matrices."""
+        return math.prod(self.shape[:-2])
+
+    @property
+    def weights(self) -> int:
+        """The number of weights."""
+        return math.prod(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The bytes in the file."""
+        return self.record.size
+
+    @property
+    def row_bytes(self) -> int:
+        """The bytes of one row of a readable tensor."""
+        return self.size // (self.experts * self.rows)
+
+    @property
+    def unreadable(self) -> str | None:
+        """Why no rows can be read, if that is so."""
+        if self.record.code in REMOVED_TYPES:
+            return f"{self.type} (type {self.record.code}) was removed from GGUF; quantize again"
+        if self.record.code not in TYPES_BY_CODE:
+            return f"{self.type} is unknown; it comes from a fork or a newer llama.cpp"
+        return None if self.size else "it is empty"
+
+    def require_readable(self) -> None:
+        """Refuse a tensor whose rows cannot be read."""
+        if self.unreadable:
+            raise InputError(f"cannot read tensor {self.name!r}: {self.unreadable}")
+
+    def read_bytes(self, start: int, size: int) -> NDArray[np.uint8]:
+        """Read part of the tensor's data, and nothing else of the file."""
+        with open_input(self.path) as file:
+            data = np.fromfile(file, np.uint8, size, offset=self.record.offset + start)
+        if len(data) != size:
+            raise InputError(f"{str(self.path)!r} was truncated while it was being read")
+        return data
+
+    def read_rows(self, first: int, count: int, scale: float | None = None) -> PackedMatrix:
+        """Read `count` rows; each expert's rows follow those of the one before."""
+        self.require_readable()
+        data = self.read_bytes(first * self.row_bytes, count * self.row_bytes).reshape(count, -1)
+        version = self.stored_as.version if self.stored_as else 1
+        return PackedMatrix(self.name, self.type, count, self.columns, data, scale, version)
