@@ -1,0 +1,96 @@
+"""The exact accumulator."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+
+from amaranth import Cat, Module, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
+
+from ..pipeline import Pipeline
+from .align import Aligner
+from .logic import valid_only
+from .term import EVENTS, FINE_BITS, SumShape, Term, TermShape
+from .tree import Summand, add_summands, add_with_carry, fold
+
+
+class Accumulator(wiring.Component):
+    """Adds one term of each of `shapes` every cycle, with no rounding.
+
+    Drive `terms`, `i.valid` and `i.payload.last`. A sum starts after reset or after the last one's
+    end. `o` is valid for one cycle, `latency` cycles after its last beat, and keeps its payload
+    until the next sum. Unless given, `sum_shape` holds `MAX_PRODUCTS` terms.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, shapes: Sequence[TermShape], sum_shape: SumShape | None = None) -> None:
+        self.shapes = tuple(shapes)
+        self.sum_shape = sum_shape or SumShape.holding(shapes)
+        self._needs_scaling = not all(shape.prescaled for shape in shapes)
+        self.latency = self._needs_scaling + len(Aligner.STAGES) + ceil_log2(len(shapes)) + 1
+        fields = {f"term{index}": shape.layout for index, shape in enumerate(shapes)}
+        super().__init__(
+            {
+                "i": In(valid_only(data.StructLayout({**fields, "last": 1}))),
+                "o": Out(valid_only(self.sum_shape.layout)),
+            }
+        )
+        self.terms: list[Term] = [self.i.payload[name] for name in fields]
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        p = Pipeline(m, self.i.valid)
+        last = self.i.payload.last
+
+        terms = list(zip(self.shapes, self.terms, strict=True))
+        if self._needs_scaling:
+            p.stage("scaled")
+            terms = [
+                (shape, p.reg(f"term{index}", _prescale(shape, term)))
+                for index, (shape, term) in enumerate(terms)
+            ]
+
+        summands, lane_events = [], []
+        for index, (shape, term) in enumerate(terms):
+            m.submodules[f"aligner{index}"] = aligner = Aligner(replace(shape, prescaled=True))
+            m.d.comb += aligner.term.eq(term)
+            padding = aligner.negative.replicate(shape.span.start - self.sum_shape.low)
+            summands.append(Summand(Cat(padding, aligner.value).as_signed(), aligner.negative))
+            lane_events.append(Value.cast(aligner.events))
+        for name in Aligner.STAGES:
+            p.stage(name)
+        last = p.reg("last", p.carry(last))
+
+        tree = Pipeline(m, p.valid)
+        events = Signal(EVENTS.size)
+        m.d.comb += events.eq(reduce(or_, lane_events))
+        beat = add_summands(tree, summands)
+        valid = tree.valid
+        tree.stage("total")
+        ends, seen = tree.carry(last), tree.carry(events)
+
+        def add(partial: Value) -> Value:
+            return add_with_carry(partial, *beat)
+
+        result = self.o.payload
+        m.d.comb += [
+            result.value.eq(fold(m, "value", result.value.shape(), add, valid, ends)),
+            result.events.eq(
+                fold(m, "events", events.shape(), lambda old: old | seen, valid, ends)
+            ),
+        ]
+        m.d.sync += self.o.valid.eq(valid & ends)
+        return m
+
+
+def _prescale(shape: TermShape, term: Term) -> Term:
+    if shape.prescaled:
+        return term
+    magnitude = term.magnitude << term.exponent[:FINE_BITS]
+    scaled = replace(shape, prescaled=True)
+    return scaled.term(term.negative, magnitude, term.exponent, term.nan, term.infinite)

@@ -1,0 +1,118 @@
+"""Moves a term to its place in the accumulator's fixed point.
+
+A shifter as wide as the window would be most of a lane's area. Instead the term is rotated in a
+ring of a few chunks, every chunk of the window is wired to its place in that ring, and the chunks
+that the term does not reach are overwritten with its sign by their registers' set and reset pins.
+"""
+
+from collections.abc import Callable
+from itertools import groupby
+from operator import ge, lt
+
+from amaranth import Cat, Const, Module, Mux, Signal, Value
+from amaranth.hdl import signed
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
+
+from ..pipeline import Pipeline
+from .logic import Struct, gated, pack, resize, satisfies
+from .term import CHUNK, EVENTS, FINE_BITS, WINDOW_HIGH, WINDOW_LOW, Term, TermShape
+
+
+class Aligner(wiring.Component):
+    """After its `STAGES`, `value + negative` is a prescaled `term` in steps of 2^span.start."""
+
+    STAGES = ("rotated", "aligned")
+
+    term: Term
+    value: Signal
+    negative: Signal
+    events: Struct
+
+    def __init__(self, shape: TermShape) -> None:
+        self._shape = shape
+        self._chunks = -(-shape.scaled_bits // CHUNK)
+        super().__init__(
+            {
+                "term": In(shape.layout),
+                "value": Out(signed(len(shape.span) + 1)),
+                "negative": Out(1),
+                "events": Out(EVENTS),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        shape, term = self._shape, self.term
+        coarse = term.exponent.shift_right(FINE_BITS)
+        ring = Signal(CHUNK << ceil_log2(self._chunks))
+        m.d.comb += ring.eq(_rotate(resize(term.magnitude, len(ring)), coarse, term.negative))
+        p = Pipeline(m, 0)
+
+        p.stage("rotated")
+        negative = p.reg("negative", term.negative)
+        nan, infinite = p.reg("nan", term.nan), p.reg("infinite", term.infinite)
+        above = p.reg("above", self._strays(coarse, shape.high + shape.bits - 1, ge, WINDOW_HIGH))
+        below = p.reg("below", self._strays(coarse, shape.low, lt, WINDOW_LOW))
+        pieces = []
+        places = (power + shape.bias for power in shape.span)
+        for number, (chunk, group) in enumerate(groupby(places, lambda place: place // CHUNK)):
+            bits = Cat(ring[place % len(ring)] for place in group)
+            missed = self._misses(coarse, chunk)
+            cleared = p.reg(f"chunk{number}", Mux(missed, 0, bits))
+            pieces.append((cleared, p.reg(f"fill{number}", gated(term.negative, missed))))
+
+        p.stage("aligned")
+        filled = []
+        for number, (cleared, fill) in enumerate(pieces):
+            ones = (1 << len(cleared)) - 1
+            # FPGA registers with a set pin power up as ones; any other start would cost LUTs.
+            piece = Signal(len(cleared), name=f"aligned_chunk{number}", init=ones, reset_less=True)
+            m.d.sync += piece.eq(Mux(fill, ones, cleared))
+            filled.append(piece)
+        huge = infinite | above.any()
+        events = pack(
+            EVENTS,
+            positive_infinity=nan | (huge & ~negative),
+            negative_infinity=nan | (huge & negative),
+            inexact=below.any() & ~nan & ~infinite,
+        )
+        m.d.comb += [
+            self.negative.eq(p.reg("negative", negative)),
+            self.value.eq(Cat(*filled, self.negative)),
+            self.events.eq(p.reg("events", events)),
+        ]
+        return m
+
+    def _misses(self, coarse: Value, chunk: int) -> Value:
+        """Whether the term has no bit in that chunk of the window."""
+        return satisfies(coarse, lambda first: not first <= chunk < first + self._chunks)
+
+    def _strays(
+        self, coarse: Value, furthest: int, beyond: Callable[[int, int], bool], edge: int
+    ) -> Value:
+        """One bit for each piece of the magnitude: it is not zero, and lies beyond `edge`."""
+        if not beyond(furthest, edge):
+            return Const(0, 1)
+        magnitude = self.term.magnitude
+
+        def strays(offset: int, bits: list[int]) -> Value:
+            outside = satisfies(coarse, lambda first: beyond(first + offset, 0))
+            piece: Value = magnitude[bits[0] : bits[-1] + 1]
+            return piece.any() & outside
+
+        # Cut where the edge can fall, so that each piece is wholly on one side of it.
+        origin = edge + self._shape.bias
+        pieces = groupby(range(len(magnitude)), lambda bit: (bit - origin) // CHUNK)
+        return Cat(strays(offset, list(bits)) for offset, bits in pieces)
+
+
+def _rotate(ring: Value, chunks: Value, invert: Value) -> Value:
+    """Rotate left by a number of chunks, and invert on request."""
+    levels = ceil_log2(len(ring) // CHUNK)
+    # The inversion takes the spare input of the first level's LUTs.
+    ring = Mux(chunks[0], ring.rotate_left(CHUNK), ring) ^ invert.replicate(len(ring))
+    for level in range(1, levels):
+        ring = Mux(resize(chunks, levels)[level], ring.rotate_left(CHUNK << level), ring)
+    return ring
