@@ -1,0 +1,1 @@
+"""Clock constraints, as a package so that every kind of install has them."""

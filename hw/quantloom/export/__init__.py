@@ -1,0 +1,15 @@
+"""Verilog, and all that ships with it."""
+
+from quantloom.export.bundle import Bundle, write_bundle
+from quantloom.export.ports import Port, ports_of
+from quantloom.export.verilog import DEFAULT_PREFIX, module_name, to_verilog
+
+__all__ = [
+    "DEFAULT_PREFIX",
+    "Bundle",
+    "Port",
+    "module_name",
+    "ports_of",
+    "to_verilog",
+    "write_bundle",
+]

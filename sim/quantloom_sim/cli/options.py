@@ -1,0 +1,72 @@
+"""Flags that several commands share."""
+
+import argparse
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from quantloom_sim.runners.simulation import SIMULATORS, Simulation
+
+
+class Option:
+    """A unit's flag, with `add_argument`'s settings. Its default lives in the unit's dataclass."""
+
+    def __init__(self, flag: str, help: str, **settings: Any) -> None:
+        self.flag = flag
+        self.help = help
+        self.settings = settings
+        self.name = flag.removeprefix("--").replace("-", "_")
+
+
+def names(text: str) -> tuple[str, ...]:
+    """Split a list such as `Q4_0,Q6_K`."""
+    return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
+PRESET = Option("--preset", "small (default) or full")
+LANES = Option("--lanes", "products or weights a cycle", type=int, metavar="N")
+BUS_BYTES = Option("--bus-bytes", "bytes in a word of the bus", type=int, metavar="N")
+
+
+def add_options(parser: argparse.ArgumentParser, options: Iterable[Option]) -> None:
+    """Add unit options, each flag once."""
+    group = parser.add_argument_group("unit options")
+    for option in {option.flag: option for option in options}.values():
+        group.add_argument(option.flag, help=option.help, default=None, **option.settings)
+
+
+def given_options(args: argparse.Namespace, options: Iterable[Option]) -> dict[str, Any]:
+    """Return those of `options` that the user gave, by name: `--bus-bytes` as `bus_bytes`."""
+    values = {option.name: getattr(args, option.name) for option in options}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def option_words(given: Mapping[str, Any]) -> list[str]:
+    """Turn given options back into the words of a command."""
+    words = []
+    for name, value in given.items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            words.append(flag)
+        elif isinstance(value, tuple):
+            words += [flag, ",".join(map(str, value))]
+        else:
+            for each in value if isinstance(value, list) else [value]:
+                words += [flag, str(each.resolve() if isinstance(each, Path) else each)]
+    return words
+
+
+def add_simulation_options(parser: argparse.ArgumentParser) -> None:
+    """Add `--sim` and `--waves`."""
+    parser.add_argument(
+        "--sim",
+        default="native",
+        metavar="|".join(SIMULATORS),
+        help="the first two run under cocotb; native (default) is Verilator with a C++ loop",
+    )
+    parser.add_argument("--waves", type=Path, metavar="OUT.fst", help="save a waveform")
+
+
+def simulation_from(args: argparse.Namespace) -> Simulation:
+    """Return the simulation that those flags ask for."""
+    return Simulation(args.sim, args.waves)

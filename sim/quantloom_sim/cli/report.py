@@ -1,0 +1,61 @@
+"""What a command gives back, and the pieces that reports share."""
+
+import dataclasses
+import shlex
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tabulate import tabulate
+
+if TYPE_CHECKING:
+    from quantloom_sim.runners.compare import Mismatch
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """A command's result: `data` for `--json`, `text` otherwise, and exit status 1 unless `ok`."""
+
+    data: Mapping[str, object]
+    text: str
+    ok: bool = True
+    problem: str = ""
+    """What went wrong, for standard error."""
+
+
+def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> str:
+    """Lay out a table. Columns that hold only figures go to the right; texts are never parsed."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    sides = [
+        "right" if all(cell[:1].isdigit() or cell in ("", "-") for cell in column) else "left"
+        for column in zip(*cells, strict=True)
+    ]
+    style = "simple" if headers else "plain"
+    return tabulate(cells, headers, style, disable_numparse=True, colalign=sides or None)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return printable("-" if value is None else str(value))
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters in a user's text, so that it cannot steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def mismatch_report(
+    report: Report, mismatch: "Mismatch", save_case: Callable[[Path], Sequence[object]]
+) -> Report:
+    """Fail `report`, and keep a small case that shows the mismatch again.
+
+    `save_case` fills a new folder in the current one, and returns the arguments that replay it.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="quantloom-mismatch-", dir=Path.cwd()))
+    replay = shlex.join(["quantloom", *map(str, save_case(folder))])
+    (folder / "replay.txt").write_text(replay + "\n", encoding="utf-8")
+    first = {**dataclasses.asdict(mismatch), "replay": replay}
+    problem = f"mismatch: {mismatch}. Replay that row alone with:\n{replay}"
+    return Report({**report.data, "first_mismatch": first}, report.text, False, problem)
