@@ -1,11 +1,13 @@
 """Fixed-latency pipelines, and the FIFO that absorbs back-pressure at their edge."""
 
-from typing import Any, TypeVar, cast, overload
+from typing import Any, TypeVar, overload
 
 from amaranth import Module, Signal, Value
 from amaranth.hdl import ShapeLike, ValueLike
-from amaranth.lib import data, fifo, stream, wiring
+from amaranth.lib import data, fifo, stream
 from amaranth.lib.wiring import In, Out
+
+from quantloom.unit import Component
 
 ViewT = TypeVar("ViewT", bound="data.View[Any]")
 
@@ -74,10 +76,10 @@ class Pipeline:
             shape = value.shape() if isinstance(value, data.View) else Value.cast(value).shape()
         register = Signal(shape, name=name, reset_less=True)
         self._m.d.sync += Value.cast(register).eq(value)
-        return cast(Signal, register)
+        return register
 
 
-class CreditFifo(wiring.Component):
+class CreditFifo(Component):
     """Turns a pipeline that cannot stall into a stream that can.
 
     Raise `claim`, only while `available`, when work enters the pipeline; its result must reach `i`
@@ -90,8 +92,8 @@ class CreditFifo(wiring.Component):
 
     claim: Signal
     available: Signal
-    i: "stream.Interface[Any]"
-    o: "stream.Interface[Any]"
+    i: stream.Interface
+    o: stream.Interface
 
     def __init__(self, layout: ShapeLike, depth: int) -> None:
         self._depth = depth

@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from amaranth.lib import wiring
 
+# Amaranth's stubs make Component generic, but the real class takes no type argument.
+if TYPE_CHECKING:
+    Component = wiring.Component[Any]
+else:
+    Component = wiring.Component
 
-class Unit(wiring.Component):
+
+class Unit(Component):
     """A component that can be exported, simulated and synthesized alone.
 
     It runs in the `sync` domain, exported as `clk` and a synchronous, active-high `rst`.

@@ -3,10 +3,11 @@
 import itertools
 import re
 from pathlib import Path
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from amaranth import ClockDomain, Fragment, Value
-from amaranth.back import rtlil
+from amaranth.back.rtlil import convert  # type: ignore[import-untyped]
 from amaranth.hdl._ir import PortDirection
 
 from quantloom.errors import InputError
@@ -103,9 +104,9 @@ def _netlist(unit: Unit, name: str) -> str:
 
 
 def _to_rtlil(unit: Unit, name: str) -> str:
-    fragment = Fragment.get(unit, platform=None)
+    fragment = Fragment.get(unit, platform=None)  # type: ignore[no-untyped-call]
     # Declared here so that even a unit with no register to reset has both ports.
-    domain = ClockDomain("sync")
+    domain: Any = ClockDomain("sync")
     fragment.add_domains(domain)
     directions = {port.member: port.is_input for port in ports_of(unit)}
     members = {CLOCK: domain.clk, RESET: domain.rst} | {
@@ -115,7 +116,7 @@ def _to_rtlil(unit: Unit, name: str) -> str:
         member: (members[member], PortDirection.Input if is_input else PortDirection.Output)
         for member, is_input in directions.items()
     }
-    return str(rtlil.convert(fragment, name=name, ports=ports, emit_src=False))
+    return str(convert(fragment, name=name, ports=ports, emit_src=False))
 
 
 def _plain_names_and_attributes(text: str, name: str) -> str:

@@ -36,6 +36,7 @@ def synthesize(
     options = [
         *(DEVICES[device], "--speed", "6", "--package", "CABGA381", "--out-of-context"),
         *("--seed", str(seed), "--timing-allow-fail", "--lpf", "clock.lpf"),
+        "--lpf-allow-unconstrained",
         *("--json", netlist.name, "--log", "nextpnr.log"),
         *([] if route else ["--pack-only"]),
     ]
