@@ -36,3 +36,34 @@ def make_gguf(tmp_path):
         return first
 
     return make
+
+
+_BYTE_FORMAT = '''
+import numpy as np
+from quantloom.formats.language import Field, Weight, block_format, f16
+
+def encode(rows):
+    d = (np.abs(rows).max(axis=1, keepdims=True) / 127).astype("<f2")
+    q = np.rint(rows / np.where(d, d, 1)).clip(-127, 127).astype(np.int8)
+    return np.hstack([q.view(np.uint8), d.view(np.uint8)])
+
+@block_format(
+    code=100, weights=32, bytes=34, version={version}, encoder=encode,
+    fields={{"qs": Field(0, 32), "d": Field(32, 2)}},
+)
+def mine(b, i):
+    """Bytes, and then their scale."""
+    return Weight(d=f16(b.d), q=b.qs.byte(i).signed())
+'''
+
+
+@pytest.fixture
+def format_file(tmp_path):
+    """Write the description of a user's format, MINE, in some version."""
+
+    def write(version=1):
+        path = tmp_path / f"mine_{version}.py"
+        path.write_text(_BYTE_FORMAT.format(version=version))
+        return path
+
+    return write

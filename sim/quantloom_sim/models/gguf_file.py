@@ -18,6 +18,7 @@ from quantloom_sim.models.user_storage import read_storage
 SHARD_INDEX_KEY = "split.no"
 SHARD_COUNT_KEY = "split.count"
 SHARD_TENSORS_KEY = "split.tensors.count"
+SHARD_KEYS = (SHARD_INDEX_KEY, SHARD_COUNT_KEY, SHARD_TENSORS_KEY)
 
 _SHARD_NAME = re.compile(r"(?P<stem>.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
 _NAMES_LISTED = 32

@@ -16,11 +16,14 @@ from numpy.typing import NDArray
 from quantloom.errors import InputError
 from quantloom.tools.files import replacing
 from quantloom_sim.models.gguf_fields import U32, U64, Field, pack_text
-from quantloom_sim.models.gguf_file import scale_name
+from quantloom_sim.models.gguf_file import SHARD_KEYS, scale_name
 from quantloom_sim.models.gguf_header import ALIGNMENT_KEY, MAGIC
 from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.models.tensor import Tensor
 from quantloom_sim.models.tensor_types import TYPES
 from quantloom_sim.models.user_storage import CARRIER_TYPE, KEY_PREFIX, StoredAs, storage_fields
+
+_BYTES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,16 @@ class OutputTensor:
     size: int
     pieces: Iterable[NDArray[np.uint8]]
     stored_as: StoredAs | None = None
+
+    @classmethod
+    def copy_of(cls, tensor: Tensor) -> "OutputTensor":
+        """Describe a tensor of another file, whatever its type, byte for byte."""
+        pieces = (
+            tensor.read_bytes(start, min(_BYTES_AT_ONCE, tensor.size - start))
+            for start in range(0, tensor.size, _BYTES_AT_ONCE)
+        )
+        record = tensor.record
+        return cls(record.name, record.code, record.shape, record.size, pieces, tensor.stored_as)
 
     @classmethod
     def of_rows(
@@ -82,9 +95,10 @@ def write_matrices(
 
 
 def write_gguf(path: Path, metadata: Mapping[str, Field], tensors: Sequence[OutputTensor]) -> None:
-    """Write a whole file or none. The list of tensors in users' formats is made anew."""
+    """Write a whole file or none. It is no shard, and lists its own tensors in users' formats."""
     stored = {tensor.name: tensor.stored_as for tensor in tensors if tensor.stored_as}
-    fields = {key: field for key, field in metadata.items() if not key.startswith(KEY_PREFIX)}
+    outdated = (KEY_PREFIX, *SHARD_KEYS)
+    fields = {key: field for key, field in metadata.items() if not key.startswith(outdated)}
     fields |= storage_fields(stored)
     stated = fields[ALIGNMENT_KEY].whole_number() if ALIGNMENT_KEY in fields else None
     alignment = stated or GGUF_DEFAULT_ALIGNMENT

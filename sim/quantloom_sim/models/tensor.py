@@ -1,7 +1,7 @@
 """One tensor of a model: what it is, where it lies, and reading rows of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +47,11 @@ class Tensor:
         if kind := TYPES_BY_CODE.get(self.record.code):
             return kind.name
         return REMOVED_TYPES.get(self.record.code, f"type {self.record.code}")
+
+    @property
+    def version(self) -> int:
+        """The version of a user's format; GGUF's own types have only one."""
+        return self.stored_as.version if self.stored_as else 1
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -111,5 +116,10 @@ class Tensor:
         """Read `count` rows; each expert's rows follow those of the one before."""
         self.require_readable()
         data = self.read_bytes(first * self.row_bytes, count * self.row_bytes).reshape(count, -1)
-        version = self.stored_as.version if self.stored_as else 1
-        return PackedMatrix(self.name, self.type, count, self.columns, data, scale, version)
+        return PackedMatrix(self.name, self.type, count, self.columns, data, scale, self.version)
+
+    def pick_rows(self, rows: NDArray[np.int64]) -> PackedMatrix:
+        """Read rows that need not be neighbours."""
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        parts = [self.read_rows(int(run[0]), len(run)) for run in runs]
+        return replace(parts[0], rows=len(rows), data=np.vstack([part.data for part in parts]))

@@ -1,0 +1,64 @@
+"""Which of a model's tensors are weight matrices, and which the user picked."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from quantloom_sim.models.gguf_file import Model
+from quantloom_sim.models.tensor import Tensor
+
+# Tensors of two dimensions or more that llama.cpp adds, convolves or looks up, as floats.
+_NEVER_MULTIPLIED = (
+    "*.bias",
+    "*.scale",
+    "*.input_scale",
+    "*_norm.weight",
+    "position_embd.weight",
+    "token_types.weight",
+    "*attn_rel_b.weight",
+    "*.ssm_a",
+    "*.ssm_d",
+    "*ssm_conv1d*",
+    "*shortconv.conv.weight",
+    "*time_mix_first.weight",
+    "*time_mix_lerp*",
+)
+# Small matrices that llama-quantize leaves alone too, such as those that route tokens to experts.
+_STAY_FLOAT = (*_NEVER_MULTIPLIED, "*ffn_gate_inp.weight", "*altup*", "*laurel*")
+_EMBEDDINGS = "token_embd.weight"
+_OUTPUT = "output.weight"
+_INTEGER_TYPES = ("I8", "I16", "I32", "I64")
+
+
+def matches(name: str, patterns: Sequence[str]) -> bool:
+    """Say whether `name` is one of `patterns`, or fits one with wildcards such as `blk.*.up*`."""
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def require_matches(model: Model, patterns: Sequence[str]) -> None:
+    """Refuse a pattern that picks no tensor."""
+    for pattern in patterns:
+        if not any(matches(name, [pattern]) for name in model.tensors):
+            model.tensor(pattern)
+
+
+def not_weights(tensor: Tensor) -> str | None:
+    """Say why a tensor is no weight matrix, or return None if it is one."""
+    if len(tensor.shape) < 2:
+        return "a vector"
+    if not tensor.weights:
+        return "empty"
+    if tensor.type in _INTEGER_TYPES:
+        return "plain integers"
+    return "llama.cpp needs it as floats" if matches(tensor.name, _STAY_FLOAT) else None
+
+
+def products_per_token(model: Model, tensor: Tensor) -> int:
+    """Return how many of a tensor's matrices a language model multiplies by for each token."""
+    name = tensor.name
+    if len(tensor.shape) < 2 or matches(name, _NEVER_MULTIPLIED):
+        return 0
+    if name.endswith(_EMBEDDINGS):
+        # Embeddings are looked up, but serve as the output matrix of a model that has none.
+        return int(name == _EMBEDDINGS and _OUTPUT not in model.tensors)
+    used = model.number(f"{model.text('general.architecture')}.expert_used_count")
+    return min(used, tensor.experts) if used and used > 0 and "exps." in name else tensor.experts
