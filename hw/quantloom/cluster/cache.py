@@ -1,0 +1,281 @@
+"""A write-back MESI cache in synchronous RAM, which snoops the bus and spares a held line."""
+
+from amaranth import Cat, Module, Mux, Signal, Value, unsigned
+from amaranth.lib import enum, memory
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
+
+from quantloom.cluster.bus import (
+    Broadcast,
+    Link,
+    broadcast_signature,
+    link_signature,
+    lowest_bit,
+    select,
+)
+from quantloom.lock import LockConfig
+from quantloom.lock.ports import CachePort, port_signature
+from quantloom.unit import Component
+
+
+class Mesi(enum.IntEnum, shape=2):
+    INVALID = 0
+    SHARED = 1
+    EXCLUSIVE = 2
+    MODIFIED = 3
+
+
+class Atomic(enum.IntEnum, shape=2):
+    """What a store does with the word it finds. All but NONE also read that word."""
+
+    NONE = 0
+    SWAP = 1
+    ADD = 2
+    COMPARE_AND_SWAP = 3
+
+
+class CachePhase(enum.IntEnum, shape=2):
+    LOOK_UP = 0
+    ASK = 1
+    FILL = 2
+    ANSWER = 3
+
+
+def may_write(state: Value) -> Value:
+    return state.matches(Mesi.EXCLUSIVE, Mesi.MODIFIED)
+
+
+class Way:
+    """The storage of one way. Tags have a read port for the core and one for the bus."""
+
+    def __init__(self, config: LockConfig, sets: int, name: str) -> None:
+        self.name = name
+        # In registers, since reset must invalidate them.
+        self.states = Signal(2 * sets, name=f"{name}_states")
+        tag = unsigned(config.line_bits - exact_log2(sets))
+        self.tags = memory.Memory(shape=tag, depth=sets, init=[])
+        self.tag_writer = self.tags.write_port()
+        self.core_tag = self.tags.read_port()
+        self.bus_tag = self.tags.read_port()
+        self.words = memory.Memory(
+            shape=unsigned(config.word_bits), depth=sets * config.words, init=[]
+        )
+        self.writer = self.words.write_port(granularity=8)
+        self.reader = self.words.read_port()
+        self.core_state = Signal(Mesi, name=f"{name}_core_state")
+        self.bus_state = Signal(Mesi, name=f"{name}_bus_state")
+
+    def state(self, index: Value) -> Value:
+        return self.states.word_select(index, 2)
+
+
+class Cache(Component):
+    """Serves one access at a time.
+
+    A load that hits takes two cycles and an atomic three. A store takes two, or one if the access
+    before it was to the same set. After a miss the access is done before the bus can take the line
+    away again, so every miss makes progress. Loads wait while the bus reads a line out.
+    """
+
+    port: CachePort
+    atomic: Signal
+    expected: Signal
+    held: Signal
+    held_line: Signal
+    link: Link
+    broadcast: Broadcast
+
+    def __init__(self, config: LockConfig, sets: int, ways: int) -> None:
+        self.config = config
+        self._sets, self._set_bits = sets, exact_log2(sets)
+        self.ways = [Way(config, sets, f"way_{n}") for n in range(ways)]
+        self.phase = Signal(CachePhase)
+        self.core_set = Signal(range(sets))
+        """The set whose tags the core's read ports show."""
+        self.data_is_read = Signal()
+        """Whether the data ports show the word that the core asks for."""
+        self.old_word = Signal(config.word_bits, reset_less=True)
+        self.core_hits = Signal(ways)
+        self.bus_hits = Signal(ways)
+        self.victim = Signal(ways)
+        self.bus_way = Signal(ways, reset_less=True)
+        """The way that the bus reads or fills."""
+        self.changed_way = Signal(ways)
+        self.new_state = Signal(Mesi)
+        super().__init__(
+            {
+                "port": In(port_signature(config, write=1)),
+                "atomic": In(Atomic),
+                "expected": In(config.word_bits),
+                "held": In(1),
+                "held_line": In(config.line_bits),
+                "link": Out(link_signature(config)),
+                "broadcast": In(broadcast_signature(config)),
+            }
+        )
+
+    def _set_of(self, line: Value) -> Value:
+        return line[: self._set_bits]
+
+    def _tag_of(self, line: Value) -> Value:
+        return line[self._set_bits :]
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        for way in self.ways:
+            m.submodules[f"{way.name}_tags"] = way.tags
+            m.submodules[f"{way.name}_words"] = way.words
+        self._look_up(m)
+        self._choose_victim(m)
+        self._answer(m)
+        stores = self._write_words(m)
+        self._change_state(m, stores)
+        return m
+
+    def _look_up(self, m: Module) -> None:
+        port, link, bus = self.port, self.link, self.broadcast
+        line = self.config.line_of(port.address)
+        core_word = Cat(self.config.word_of(port.address), self._set_of(line))
+        bus_word = Cat(bus.next_word, self._set_of(bus.line))
+        for n, way in enumerate(self.ways):
+            core_match = way.core_tag.data == self._tag_of(line)
+            bus_match = way.bus_tag.data == self._tag_of(bus.line)
+            m.d.comb += [
+                way.core_tag.addr.eq(self._set_of(line)),
+                way.core_tag.en.eq(port.valid),
+                way.core_state.eq(way.state(self.core_set)),
+                self.core_hits[n].eq((way.core_state != Mesi.INVALID) & core_match),
+                way.bus_tag.addr.eq(self._set_of(bus.line)),
+                way.bus_state.eq(way.state(self._set_of(bus.line))),
+                self.bus_hits[n].eq((way.bus_state != Mesi.INVALID) & bus_match),
+                way.reader.addr.eq(Mux(link.lend, bus_word, core_word)),
+            ]
+        with m.If(port.valid):
+            m.d.sync += self.core_set.eq(self._set_of(line))
+        m.d.sync += self.data_is_read.eq(port.valid & ~port.ready & ~link.lend)
+
+        bus_state = select(self.bus_hits, (way.bus_state for way in self.ways))
+        m.d.comb += [
+            link.request_line.eq(line),
+            link.request_exclusive.eq(port.write),
+            link.has_line.eq(self.bus_hits.any()),
+            link.has_dirty_line.eq(bus_state == Mesi.MODIFIED),
+            link.lent_data.eq(select(self.bus_way, (way.reader.data for way in self.ways))),
+        ]
+
+    def _choose_victim(self, m: Module) -> None:
+        """Take an empty way, or else the next after the one used last that is not held."""
+        ways = self.ways
+        m.submodules.used_last = used_last = memory.Memory(
+            shape=unsigned(len(ways)), depth=self._sets, init=[]
+        )
+        writer, reader = used_last.write_port(), used_last.read_port()
+        m.d.comb += [
+            writer.addr.eq(self.core_set),
+            writer.data.eq(self.core_hits),
+            writer.en.eq(self.port.ready),
+            reader.addr.eq(self.core_set),
+        ]
+
+        lines = [Cat(self.core_set, way.core_tag.data) for way in ways]
+        empty = Cat(way.core_state == Mesi.INVALID for way in ways)
+        held = Cat(self.held & (line == self.held_line) for line in lines)
+        first = reader.data.rotate_left(1)
+        oldest = Mux((first & held).any(), first.rotate_left(1), first)
+        victim_state = select(self.victim, (way.core_state for way in ways))
+        m.d.comb += [
+            self.victim.eq(Mux(empty.any(), lowest_bit(empty), oldest)),
+            self.link.evicts.eq(victim_state == Mesi.MODIFIED),
+            self.link.victim_line.eq(select(self.victim, lines)),
+        ]
+
+    def _answer(self, m: Module) -> None:
+        port, link, phase = self.port, self.link, self.phase
+        state = select(self.core_hits, (way.core_state for way in self.ways))
+        found_word = select(self.core_hits, (way.reader.data for way in self.ways))
+        permitted = Signal()
+        # States have one write port, and the line that the bus takes may be this very one.
+        delayed = port.write & link.snooped & link.has_line
+        m.d.comb += [
+            permitted.eq(Mux(port.write, may_write(state), self.core_hits.any())),
+            port.read_data.eq(Mux(phase == CachePhase.ANSWER, self.old_word, found_word)),
+            link.request.eq(phase == CachePhase.ASK),
+        ]
+        with m.If(self.data_is_read):
+            m.d.sync += self.old_word.eq(found_word)
+        with m.If(link.fill & (self.broadcast.word == self.config.word_of(port.address))):
+            m.d.sync += self.old_word.eq(self.broadcast.data)
+
+        with m.Switch(phase):
+            with m.Case(CachePhase.LOOK_UP):
+                with m.If(port.valid & (self.core_set == self._set_of(link.request_line))):
+                    with m.If(~permitted):
+                        m.d.sync += phase.eq(CachePhase.ASK)
+                    with m.Elif(~port.write):
+                        m.d.comb += port.ready.eq(self.data_is_read)
+                    with m.Elif(self.atomic == Atomic.NONE):
+                        m.d.comb += port.ready.eq(~delayed)
+                    with m.Elif(self.data_is_read):
+                        m.d.sync += phase.eq(CachePhase.ANSWER)
+            with m.Case(CachePhase.ASK, CachePhase.FILL):
+                with m.If(link.done):
+                    m.d.sync += phase.eq(CachePhase.ANSWER)
+                with m.Elif(link.granted):
+                    m.d.sync += phase.eq(CachePhase.FILL)
+            with m.Case(CachePhase.ANSWER):
+                # An atomic that hit may have lost its line since. It then starts again.
+                m.d.comb += port.ready.eq(permitted & ~delayed)
+                m.d.sync += phase.eq(CachePhase.LOOK_UP)
+
+    def _write_words(self, m: Module) -> Value:
+        """Write fills and stores to the data RAM, and return whether a store changes a byte."""
+        port, link, bus = self.port, self.link, self.broadcast
+        refused = (self.atomic == Atomic.COMPARE_AND_SWAP) & (self.old_word != self.expected)
+        stores = Signal()
+        m.d.comb += stores.eq(port.ready & port.write & port.mask.any() & ~refused)
+
+        fills = self.phase == CachePhase.FILL
+        word = Mux(fills, bus.word, self.config.word_of(port.address))
+        new_word = port.write_data + Mux(self.atomic == Atomic.ADD, self.old_word, 0)
+        for n, way in enumerate(self.ways):
+            m.d.comb += [
+                way.writer.addr.eq(Cat(word, self.core_set)),
+                way.writer.data.eq(Mux(fills, bus.data, new_word)),
+            ]
+            with m.If(link.fill & self.bus_way[n]):
+                m.d.comb += way.writer.en.eq(-1)
+            with m.Elif(stores & self.core_hits[n]):
+                m.d.comb += way.writer.en.eq(port.mask)
+        return stores
+
+    def _change_state(self, m: Module, stores: Value) -> None:
+        link, bus = self.link, self.broadcast
+        changed_way, new_state = self.changed_way, self.new_state
+        index = Signal.like(self.core_set)
+        m.d.comb += index.eq(self.core_set)
+        with m.If(link.snooped & link.has_line):
+            m.d.comb += [
+                index.eq(self._set_of(bus.line)),
+                changed_way.eq(self.bus_hits),
+                new_state.eq(Mux(bus.exclusive, Mesi.INVALID, Mesi.SHARED)),
+            ]
+        with m.Elif(link.granted):
+            # A dirty line that is handed over stays dirty, and memory hears nothing of it.
+            owned = Mux(bus.dirty, Mesi.MODIFIED, Mesi.EXCLUSIVE)
+            m.d.comb += [
+                changed_way.eq(Mux(link.has_line, self.bus_hits, self.victim)),
+                new_state.eq(Mux(bus.shared & ~bus.exclusive, Mesi.SHARED, owned)),
+            ]
+        with m.Elif(stores):
+            m.d.comb += [changed_way.eq(self.core_hits), new_state.eq(Mesi.MODIFIED)]
+
+        with m.If(link.snooped | link.granted):
+            m.d.sync += self.bus_way.eq(changed_way)
+        for n, way in enumerate(self.ways):
+            with m.If(changed_way[n]):
+                m.d.sync += way.state(index).eq(new_state)
+            m.d.comb += [
+                way.tag_writer.addr.eq(self.core_set),
+                way.tag_writer.data.eq(self._tag_of(bus.line)),
+                way.tag_writer.en.eq(link.granted & changed_way[n]),
+            ]

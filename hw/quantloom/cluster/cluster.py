@@ -1,0 +1,159 @@
+"""Private caches with a line lock each, and a DMA port, on one snooping bus."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from quantloom.cluster.bus import Bus, Wishbone, wishbone_signature
+from quantloom.cluster.cache import Atomic, Cache
+from quantloom.cluster.config import ClusterConfig
+from quantloom.lock import LineLock, Op, WaitQueue
+from quantloom.lock.line_lock import COUNTER_BITS, COUNTERS
+from quantloom.lock.ports import CachePort, CorePort, port_signature
+from quantloom.unit import Unit
+
+SHARED_PORT_NOTES = {
+    "dma_valid": "A coherent load or store. It stands until `dma_ready`",
+    "dma_write": "A store",
+    "memory_adr": "Wishbone B4 classic: the address in words",
+    "memory_*": "Wishbone B4 classic, in linear bursts of one line",
+    "*_address": "Byte address; the bits below a word are ignored",
+    "*_write_data": "The word to store",
+    "*_mask": "The bytes to store",
+    "*_ready": "The request is done in this cycle",
+    "dma_read_data": "With `dma_ready`: the word loaded",
+    "transaction": "High for one cycle of each bus transaction, parked ones too",
+    "counters_*": "That core's LineLock's count since reset",
+}
+
+
+class ClusterPort(CorePort, Protocol):
+    """A LineLock's core port, with atomics and the core's events."""
+
+    atomic: Signal
+    expected: Signal
+    retired: Signal
+    trap: Signal
+
+
+class Counters(Protocol):
+    commits: Signal
+    forced_ends: Signal
+    wait_cycles: Signal
+    hold_cycles: Signal
+
+
+def cluster_port_signature(config: ClusterConfig) -> wiring.Signature:
+    return port_signature(
+        config, op=Op, atomic=Atomic, expected=config.word_bits, retired=1, trap=1
+    )
+
+
+def outer_members(config: ClusterConfig) -> dict[str, wiring.Member]:
+    """The ports of a cluster that do not face its cores."""
+    members = {
+        "dma": In(port_signature(config, write=1)),
+        "memory": Out(wishbone_signature(config)),
+        "transaction": Out(1),
+    }
+    if config.counters:
+        counters = wiring.Signature({name: Out(COUNTER_BITS) for name in COUNTERS})
+        members["counters"] = Out(counters).array(config.cores)
+    return members
+
+
+class Cluster(Unit):
+    """A sequentially consistent memory for `config.cores` cores of the user's own.
+
+    DMA goes through a cache of a single line, so it is one more requester to the bus, and moves a
+    line for each transaction.
+    """
+
+    name = "cluster"
+
+    core: Sequence[ClusterPort]
+    dma: CachePort
+    memory: Wishbone
+    transaction: Signal
+    counters: Sequence[Counters]
+
+    def __init__(self, config: ClusterConfig) -> None:
+        self.config = config
+        self.locks = [LineLock(config) for _ in range(config.cores)]
+        self.caches = [Cache(config, config.sets, config.ways) for _ in range(config.cores)]
+        self.dma_cache = Cache(config, sets=1, ways=1)
+        self.queue = WaitQueue(config)
+        self.bus = Bus(config)
+        cores = In(cluster_port_signature(config)).array(config.cores)
+        super().__init__({"core": cores, **outer_members(config)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.bus = bus = self.bus
+        m.submodules.queue = queue = self.queue
+        m.submodules.dma_cache = self.dma_cache
+        wiring.connect(m, wiring.flipped(self.dma), self.dma_cache.port)
+        wiring.connect(m, wiring.flipped(self.memory), bus.memory)
+        for cache, link in zip([*self.caches, self.dma_cache], bus.links, strict=True):
+            wiring.connect(m, cache.link, link)
+            wiring.connect(m, cache.broadcast, bus.broadcast)
+        m.d.comb += [
+            queue.snoop_valid.eq(bus.shows),
+            queue.snoop_requester.eq(bus.requester),
+            queue.snoop_line.eq(bus.broadcast.line),
+            queue.snoop_wait.eq(Cat(lock.snoop_wait for lock in self.locks)),
+            queue.busy.eq(Cat(lock.busy for lock in self.locks)),
+            bus.park.eq(queue.park),
+            bus.asleep.eq(queue.asleep),
+            self.transaction.eq(bus.shows),
+        ]
+        for n in range(self.config.cores):
+            self._attach_core(m, n)
+        return m
+
+    def _attach_core(self, m: Module, n: int) -> None:
+        m.submodules[f"lock_{n}"] = lock = self.locks[n]
+        m.submodules[f"cache_{n}"] = cache = self.caches[n]
+        core = self.core[n]
+        wiring.connect(m, lock.cache, cache.port)
+        m.d.comb += [
+            lock.core.valid.eq(core.valid),
+            lock.core.op.eq(core.op),
+            lock.core.address.eq(core.address),
+            lock.core.write_data.eq(core.write_data),
+            lock.core.mask.eq(core.mask),
+            core.ready.eq(lock.core.ready),
+            core.read_data.eq(lock.core.read_data),
+            lock.retired.eq(core.retired),
+            lock.trap.eq(core.trap),
+            lock.snoop_line.eq(self.bus.broadcast.line),
+            lock.parked.eq(self.queue.parked[n]),
+            lock.wanted.eq(self.queue.wanted[n]),
+            cache.held.eq(lock.held),
+            cache.held_line.eq(lock.held_line),
+            # To the LineLock an atomic is an ordinary store, so its details go round it.
+            cache.atomic.eq(Mux(core.op == Op.STORE, core.atomic, Atomic.NONE)),
+            cache.expected.eq(core.expected),
+        ]
+        if self.config.counters:
+            m.d.comb += [getattr(self.counters[n], c).eq(getattr(lock, c)) for c in COUNTERS]
+
+    def constants(self) -> Mapping[str, int]:
+        atomics = {f"ATOMIC_{atomic.name}": atomic.value for atomic in Atomic}
+        return {**self.locks[0].constants(), **atomics}
+
+    def port_notes(self) -> Mapping[str, str]:
+        lock_notes = self.locks[0].port_notes()
+        return {
+            "core_*_valid": "A request. It stands until answered, even if the core is reset",
+            "core_*_op": lock_notes["core_op"],
+            "core_*_atomic": "With `OP_STORE`: one of the `ATOMIC_*` codes",
+            "core_*_expected": "The word that compare-and-swap must find",
+            "core_*_retired": lock_notes["retired"],
+            "core_*_trap": lock_notes["trap"],
+            "core_*_read_data": "The word loaded or found by an atomic, or UNLOCK's `OUTCOME_*`",
+            **SHARED_PORT_NOTES,
+        }

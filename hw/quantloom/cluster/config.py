@@ -1,0 +1,50 @@
+"""The parameters of a cluster, and the waiting times that follow from them."""
+
+from dataclasses import dataclass
+
+from amaranth.utils import exact_log2
+
+from quantloom.errors import require_one_of, require_range
+from quantloom.lock import LockConfig
+
+FEWEST_CORES, MOST_CORES = 2, 16
+WAY_COUNTS = (2, 4, 8)
+SET_COUNTS = tuple(2**power for power in range(9))
+
+SNOOP_CYCLES = 2
+"""The bus shows a request in one cycle and judges it in the next."""
+MISS_CYCLES = 5
+"""A miss's cycles off the bus: a LOCK's claim, two to look up, arbitration and the answer."""
+STORE_HIT_CYCLES = 3
+"""The longest that a store to an owned line takes: a look-up, a snoop in its way, the write."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterConfig(LockConfig):
+    """A `LockConfig`, and the shape of each core's cache."""
+
+    addr_bits: int = 28
+    sets: int = 32
+    ways: int = 2
+    """At least two, since an ordinary access must find room beside the held line."""
+
+    def __post_init__(self) -> None:
+        require_range("cores", self.cores, FEWEST_CORES, MOST_CORES)
+        require_one_of("sets", self.sets, SET_COUNTS)
+        require_one_of("ways", self.ways, WAY_COUNTS)
+        super().__post_init__()
+        index_bits = self.offset_bits + exact_log2(self.sets)
+        require_range("addr_bits", self.addr_bits, index_bits + 1, 64)
+
+    def hand_over_cycles(self, burst_cycles: int) -> int:
+        """The worst hand-over, if memory takes at most `burst_cycles` to read or write a line.
+
+        The holder publishes every word. Then each requester has the bus once, to write a line back
+        and fetch another. One turn more is for a LOCK that first lets the waiters have its line.
+        """
+        turn = SNOOP_CYCLES + 2 * burst_cycles
+        return self.words * STORE_HIT_CYCLES + (self.requesters + 1) * turn + MISS_CYCLES
+
+    def longest_wait(self, burst_cycles: int) -> int:
+        """The cycles within which every request of a core or of DMA is answered."""
+        return self.requesters * (self.max_cycles + self.hand_over_cycles(burst_cycles))
