@@ -1,0 +1,151 @@
+"""The step table: every select and offset of the datapath, for every step of every format."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import groupby
+from operator import or_
+from typing import Generic, TypeVar
+
+from amaranth import Cat, Const, Elaboratable, Module, Mux, Signal, Value
+from amaranth.lib.memory import Memory
+
+from quantloom.decode.steps import Step
+
+SourceT = TypeVar("SourceT", bound=Hashable)
+
+
+@dataclass
+class _Column:
+    """A control bit. `on` and `off` are sets of rows, as integers; elsewhere it may be anything."""
+
+    on: int = 0
+    off: int = 0
+    taps: dict[int, Signal] = field(default_factory=dict)
+    """Its copies, by the rank of the pipeline that they belong to."""
+
+
+class StepTable(Elaboratable):
+    """Hands out control bits while the datapath is built, and then becomes their ROMs.
+
+    Bits that never disagree share a column. One that is constant within each format is read by
+    `slot` alone, and needs no delay, since the format changes only while the pipeline is empty.
+    """
+
+    def __init__(self, steps: Sequence[Step], slot: Value, step: Value) -> None:
+        self._slot, self._step = slot, step
+        by_format = groupby(steps, lambda step: step.format)
+        self._format_rows = [sum(1 << step.row for step in each) for _, each in by_format]
+        self._static: list[_Column] = []
+        self._dynamic: list[_Column] = []
+        self._given: dict[tuple[int, int, int], Value] = {}
+
+    def select(self, on: int, off: int, rank: int) -> Value:
+        """A bit that is 1 in the rows `on` and 0 in the rows `off`, `rank` cycles after issue."""
+        if not on or not off:
+            return Const(bool(on), 1)
+        if (on, off, rank) not in self._given:
+            whole_on, whole_off = self._whole_formats(on), self._whole_formats(off)
+            if whole_on & whole_off:
+                bit = _share(self._dynamic, "select", on, off, rank)
+            else:
+                bit = _share(self._static, "mode", whole_on, whole_off, 0)
+            self._given[on, off, rank] = bit
+        return self._given[on, off, rank]
+
+    def number(self, values: Mapping[Step, int], width: int, rank: int) -> Value:
+        """A constant for each of some steps."""
+        rows = sum(1 << step.row for step in values)
+        ones = [
+            sum((value >> bit & 1) << step.row for step, value in values.items())
+            for bit in range(width)
+        ]
+        return Cat(self.select(on, rows & ~on, rank) for on in ones)
+
+    def _whole_formats(self, rows: int) -> int:
+        return sum(each for each in self._format_rows if each & rows)
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        if self._static:
+            words = [_word(self._static, rows) for rows in self._format_rows]
+            modes = rom(m, "modes", words, len(self._static), self._slot, in_logic=True)
+            m.d.comb += [column.taps[0].eq(modes[n]) for n, column in enumerate(self._static)]
+        if self._dynamic:
+            rows = range(len(self._format_rows) << len(self._step))
+            words = [_word(self._dynamic, 1 << row) for row in rows]
+            word = rom(m, "steps", words, len(self._dynamic), Cat(self._step, self._slot))
+            for rank in range(2, max(max(column.taps) for column in self._dynamic) + 1):
+                earlier, word = word, Signal(len(word), name=f"rank{rank}", reset_less=True)
+                m.d.sync += word.eq(earlier)
+                for n, column in enumerate(self._dynamic):
+                    if rank in column.taps:
+                        m.d.comb += column.taps[rank].eq(word[n])
+        return m
+
+
+def _share(columns: list[_Column], kind: str, on: int, off: int, rank: int) -> Value:
+    """Fit a bit, or its inverse, into the column that it changes the least."""
+    ways = [
+        ((ones & ~column.on | zeros & ~column.off).bit_count(), n, inverted)
+        for n, column in enumerate(columns)
+        for inverted, (ones, zeros) in enumerate([(on, off), (off, on)])
+        if not ones & column.off and not zeros & column.on
+    ]
+    _, n, inverted = min(ways, default=(0, len(columns), 0))
+    if not ways:
+        columns.append(_Column())
+    column = columns[n]
+    column.on |= off if inverted else on
+    column.off |= on if inverted else off
+    if rank not in column.taps:
+        column.taps[rank] = Signal(name=f"{kind}{n}_rank{rank}" if rank else f"{kind}{n}")
+    return ~column.taps[rank] if inverted else column.taps[rank]
+
+
+def _word(columns: Sequence[_Column], rows: int) -> int:
+    return sum(bool(column.on & rows) << n for n, column in enumerate(columns))
+
+
+def rom(
+    m: Module, name: str, words: Sequence[int], width: int, address: Value, in_logic: bool = False
+) -> Value:
+    """The word at `address`, a cycle later."""
+    padded = [*words, *[0] * ((1 << len(address)) - len(words))]
+    hints = {"rom_style": "logic"} if in_logic else {}
+    memory: Memory[int] = Memory(shape=width, depth=len(padded), init=padded, attrs=hints)
+    m.submodules[name] = memory
+    port = memory.read_port()
+    m.d.comb += port.addr.eq(address)
+    return Value.cast(port.data)
+
+
+class Switch(Generic[SourceT]):
+    """A word of which each bit is an AND-OR of its distinct sources, chosen by the step."""
+
+    def __init__(self) -> None:
+        self._rows: list[dict[SourceT | None, int]] = []
+
+    def connect(self, step: Step, sources: Sequence[SourceT | None]) -> None:
+        """Say what the low bits are during `step`: None is zero, and higher bits are unused."""
+        self._rows += [{} for _ in range(len(self._rows), len(sources))]
+        for rows, source in zip(self._rows, sources, strict=False):
+            rows[source] = rows.get(source, 0) | 1 << step.row
+
+    @property
+    def terms(self) -> int:
+        """The number of AND gates."""
+        return sum(source is not None for rows in self._rows for source in rows)
+
+    def build(self, table: StepTable, rank: int, wire: Callable[[SourceT], Value]) -> Value:
+        """The logic, for sources at that rank of the pipeline."""
+        # Gathered by select, so that a simulator skips a whole word that is not selected.
+        words: dict[tuple[int, int], list[Value]] = {}
+        for place, rows in enumerate(self._rows):
+            used = sum(rows.values())
+            for source, on in rows.items():
+                if source is not None:
+                    word = words.setdefault((on, used & ~on), [Const(0, 1)] * len(self._rows))
+                    word[place] = wire(source)
+        terms = [Mux(table.select(*rows, rank), Cat(word), 0) for rows, word in words.items()]
+        return reduce(or_, terms) if terms else Const(0, len(self._rows))

@@ -1,0 +1,129 @@
+"""Rings that keep the input as it came, and windows that read them from any byte.
+
+Blocks are never realigned. Each window has a ring of its own, in which row j holds word j and
+enough bytes before it, so that one read and one short shift give any run of bytes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import data
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from quantloom.decode.config import DecoderConfig
+from quantloom.unit import Component
+
+BLOCK_RAM_WIDTH = 36
+_SLIVER_BITS = 8
+"""So few bits past a multiple of that width are cheaper in LUTs than in one more block RAM."""
+_SPARE_WORDS = 6
+"""Beside two blocks: the words that they share with neighbours, and those in flight."""
+
+
+@dataclass(frozen=True)
+class WindowShape:
+    """A window shows `bytes` bytes in a row: whole, or the same nibble of each."""
+
+    bytes: int
+    bits_a_byte: int
+
+    @property
+    def is_nibbles(self) -> bool:
+        """Whether it shows half of each byte, which halves its shifter."""
+        return self.bits_a_byte == 4
+
+    def row_bytes(self, bus_bytes: int) -> int:
+        """The width of its ring."""
+        return self.bytes + bus_bytes - 1
+
+    def __or__(self, other: "WindowShape") -> "WindowShape":
+        return WindowShape(max(self.bytes, other.bytes), max(self.bits_a_byte, other.bits_a_byte))
+
+
+def ring_row_bits(config: DecoderConfig) -> int:
+    """The width of a row's address. A ring holds the block being read and the one after it."""
+    words = -(-2 * max(format.bytes for format in config.formats) // config.bus_bytes)
+    return (words + _SPARE_WORDS - 1).bit_length()
+
+
+class Rings(Component):
+    """Takes a word on `write`. `restart` sends the next one to row 0.
+
+    `rows[n]` is the row of ring n that `address[n]` named a cycle before. For a window of nibbles,
+    all its low nibbles come before the high ones.
+    """
+
+    restart: Signal
+    write: Signal
+    word: Signal
+    address: "data.View[data.ArrayLayout]"
+    rows: "data.View[data.StructLayout]"
+
+    def __init__(self, config: DecoderConfig, windows: Sequence[WindowShape]) -> None:
+        self._config, self._windows = config, windows
+        widths = {
+            f"ring{n}": 8 * shape.row_bytes(config.bus_bytes) for n, shape in enumerate(windows)
+        }
+        super().__init__(
+            {
+                "restart": In(1),
+                "write": In(1),
+                "word": In(8 * config.bus_bytes),
+                "address": In(data.ArrayLayout(ring_row_bits(config), len(windows))),
+                "rows": Out(data.StructLayout(widths)),
+            }
+        )
+
+    def row(self, window: int) -> Value:
+        """What the ring of that window gives."""
+        return Value.cast(self.rows[f"ring{window}"])
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        longest = max((len(self.row(n)) for n in range(len(self._windows))), default=0)
+        recent = Signal(longest, reset_less=True)
+        writing = Signal(reset_less=True)
+        write_row = Signal(ring_row_bits(self._config), reset_less=True)
+        m.d.sync += writing.eq(self.write)
+        with m.If(self.write):
+            m.d.sync += recent.eq(Cat(recent, self.word)[len(self.word) :])
+        with m.If(self.restart):
+            m.d.sync += write_row.eq(0)
+        with m.Elif(writing):
+            m.d.sync += write_row.eq(write_row + 1)
+
+        for n, shape in enumerate(self._windows):
+            row = recent[-len(self.row(n)) :]
+            if shape.is_nibbles:
+                nibbles = [row[start : start + 4] for start in range(0, len(row), 4)]
+                row = Cat(*nibbles[0::2], *nibbles[1::2])
+            sliver = len(row) % BLOCK_RAM_WIDTH if len(row) % BLOCK_RAM_WIDTH <= _SLIVER_BITS else 0
+            parts = {"": slice(sliver, None), "_sliver": slice(sliver)}
+            for suffix, part in parts.items():
+                if not len(row[part]):
+                    continue
+                # No step uses a row while it is written, so a collision may give anything.
+                hints = {"no_rw_check": "1"} | ({} if suffix else {"ram_style": "block"})
+                ring: Memory[int] = Memory(
+                    shape=len(row[part]), depth=1 << len(write_row), init=[], attrs=hints
+                )
+                m.submodules[f"ring{n}{suffix}"] = ring
+                write, read = ring.write_port(), ring.read_port()
+                m.d.comb += [
+                    write.en.eq(writing),
+                    write.addr.eq(write_row),
+                    write.data.eq(row[part]),
+                    read.addr.eq(self.address[n]),
+                    self.row(n)[part].eq(read.data),
+                ]
+        return m
+
+
+def shifted(row: Value, by: Value, shape: WindowShape) -> Value:
+    """The window that starts `by` bytes into `row`. Long shifts go first, as they drop the most."""
+    for level in reversed(range(len(by))):
+        distance = shape.bits_a_byte << level
+        row = Mux(by[level], row[distance:], row[:-distance])
+    return row

@@ -1,0 +1,188 @@
+"""Stored blocks through the simulated decoder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom.decode import BlockDecoder, DecoderConfig
+from quantloom.errors import CheckFailed, InputError, require_range
+from quantloom.formats import CATALOGUE, GROUP, BlockFormat, DecodedGroups
+from quantloom.formats.software import as_blocks, scale_values
+from quantloom_sim.golden.exact import INVALID, OVERFLOW, flag_names
+from quantloom_sim.models.format_lookup import format_of
+from quantloom_sim.models.input_files import open_input
+from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.runners.compare import Comparison, compare
+from quantloom_sim.runners.reference_weights import Source, reference_source, reference_weights
+from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.runners.streams import run_streams
+
+_WEIGHTS_A_RUN = 1 << 22
+"""A larger matrix goes through in parts, so that memory does not grow beyond the result."""
+
+
+@dataclass(frozen=True, eq=False)
+class DecodeJob:
+    """Whole blocks of one format, sent so that the first byte is byte `offset` of its word."""
+
+    format: BlockFormat
+    data: NDArray[np.uint8]
+    offset: int = 0
+
+    @property
+    def blocks(self) -> int:
+        """How many there are."""
+        return len(as_blocks(self.format, self.data))
+
+
+@dataclass(frozen=True)
+class JobsRun:
+    """Each job's integers and scales as the RTL gave them, and the cycles that all took."""
+
+    groups: list[DecodedGroups]
+    cycles: int
+
+
+@dataclass(frozen=True)
+class DecodeResult:
+    """A matrix as the RTL decoded it, and how it compares with `checked_against`."""
+
+    weights: NDArray[np.float32]
+    comparison: Comparison
+    checked_against: Source
+    flags: list[str]
+    cycles: int
+    roofline_cycles: int
+
+
+def run_jobs(decoder: BlockDecoder, jobs: Sequence[DecodeJob], simulation: Simulation) -> JobsRun:
+    """Send jobs one behind the other. The unused bytes of their words are noise."""
+    config = decoder.config
+    noise = np.random.default_rng(simulation.seed)
+    words = []
+    for job in jobs:
+        _check(config, job)
+        end = job.offset + job.data.size
+        padded = noise.integers(0, 256, end + -end % config.bus_bytes, np.uint8)
+        padded[job.offset : end] = job.data.ravel()
+        words.append(padded.reshape(-1, config.bus_bytes))
+    ends = np.cumsum([job.blocks * job.format.weights // config.lanes for job in jobs])
+    inputs: dict[str, dict[str, Any]] = {
+        "job": {
+            "format": [job.format.code for job in jobs],
+            "offset": [job.offset for job in jobs],
+            "blocks": [job.blocks for job in jobs],
+        },
+        "i": {"data": np.concatenate(words)},
+    }
+    run = run_streams(decoder, inputs, {"o": int(ends[-1])}, simulation)
+    steps = run.outputs["o"]
+    if not np.array_equal(np.flatnonzero(steps["last"]) + 1, ends):
+        raise CheckFailed("the decoder's `last` does not mark the final step of each job")
+    spans = map(slice, [0, *ends[:-1]], ends)
+    return JobsRun([_groups(steps, span, config.groups) for span in spans], run.cycles)
+
+
+def decode_matrix(
+    matrix: PackedMatrix, config: DecoderConfig | None = None, simulation: Simulation | None = None
+) -> DecodeResult:
+    """Decode in RTL, round each weight once to float32, and check it. Then apply any `scale`."""
+    config, simulation = config or DecoderConfig(CATALOGUE), simulation or Simulation()
+    format = format_of(matrix, config.formats)
+    assert isinstance(format, BlockFormat)
+    decoder = BlockDecoder(config)
+    blocks = as_blocks(format, matrix.data)
+    weights = np.empty((len(blocks), format.weights), np.float32)
+    comparison, cycles = Comparison(0, None), 0
+    per_run = min(_WEIGHTS_A_RUN // format.weights, (1 << config.count_bits) - 1)
+    for start in range(0, len(blocks), per_run):
+        part = blocks[start : start + per_run]
+        expected = rounded(*reference_weights(format, part)).ravel()
+        run = run_jobs(decoder, [DecodeJob(format, part)], simulation)
+        got = rounded(*run.groups[0].split()).ravel()
+        weights[start : start + per_run] = got.reshape(len(part), -1)
+        found = compare(got, expected)
+        first = comparison.first
+        if first is None and found.first is not None:
+            place = divmod(start * format.weights + found.first.place[0], matrix.columns)
+            first = replace(found.first, place=place)
+        comparison = Comparison(comparison.mismatches + found.mismatches, first)
+        cycles += run.cycles
+        simulation = replace(simulation, waves=None)  # The waveform shows the first part.
+
+    if matrix.scale is not None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            weights *= np.float32(matrix.scale)
+    flags = INVALID * bool(np.isnan(weights).any()) | OVERFLOW * bool(np.isinf(weights).any())
+    return DecodeResult(
+        weights=weights.reshape(matrix.rows, matrix.columns),
+        comparison=comparison,
+        checked_against=reference_source(format),
+        flags=flag_names(flags),
+        cycles=cycles,
+        roofline_cycles=config.roofline_cycles(format, len(blocks)),
+    )
+
+
+def read_blocks(path: str | PathLike[str], format: BlockFormat) -> PackedMatrix:
+    """A file of bare blocks, as a matrix with one block in each row."""
+    with open_input(Path(path)) as file:
+        data = np.fromfile(file, np.uint8)
+    if data[:4].tobytes() == b"GGUF":
+        raise InputError(f"{str(path)!r} is a GGUF model, not bare blocks; name a --tensor in it")
+    try:
+        blocks = as_blocks(format, data)
+    except InputError as error:
+        raise InputError(f"{str(path)!r}: {error}") from None
+    name = Path(path).name
+    return PackedMatrix(
+        name, format.name, len(blocks), format.weights, blocks, None, format.version
+    )
+
+
+def rounded(scaled: NDArray[np.float64], offset: NDArray[np.float64] | None) -> NDArray[np.float32]:
+    """`scaled - offset`, rounded once to float32."""
+    total = scaled
+    if offset is not None:
+        # Scales far apart make even the float64 difference inexact. Moving it to its odd neighbour
+        # on the side of the error keeps a tie from appearing where there was none.
+        total = scaled - offset
+        part = total - scaled
+        error = (scaled - (total - part)) - (offset + part)
+        moves = (np.abs(error) > 0) & (total.view(np.int64) % 2 == 0)
+        total[moves] = np.nextafter(total[moves], np.copysign(np.inf, error[moves]))
+    with np.errstate(over="ignore"):
+        return np.where(np.isnan(total), np.nan, total).astype(np.float32)
+
+
+def _check(config: DecoderConfig, job: DecodeJob) -> None:
+    if job.format not in config.formats:
+        built = ", ".join(format.name for format in config.formats)
+        raise InputError(f"{job.format.name} is not built into this decoder, which has {built}")
+    require_range("offset", job.offset, 0, config.bus_bytes - 1)
+    require_range("a job's count of blocks", job.blocks, 1, (1 << config.count_bits) - 1)
+
+
+def _groups(steps: Mapping[str, NDArray[Any]], span: slice, groups: int) -> DecodedGroups:
+    def field(name: str) -> NDArray[np.int64]:
+        each = [steps[f"group_{group}_{name}"][span] for group in range(groups)]
+        return np.stack(each, axis=1).ravel().astype(np.int64)
+
+    def scale(name: str) -> NDArray[np.float64]:
+        parts = ("significand", "exponent", "negative")
+        return scale_values(*(field(f"{name}_{part}") for part in parts))
+
+    return DecodedGroups(
+        q=field("q").reshape(-1, GROUP),
+        sc=field("sc"),
+        m=field("m"),
+        k=field("k"),
+        d=scale("d"),
+        dmin=scale("dmin"),
+        finite=field("finite") != 0,
+    )
