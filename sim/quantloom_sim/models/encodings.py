@@ -25,7 +25,7 @@ _GGUF_WRITES = (
 )
 # The `gguf` package decodes every other block type, and faster than a description does.
 _GGUF_LACKS = ("Q1_0", "Q2_0")
-_WEIGHTS_AT_ONCE = 1 << 18
+_WEIGHTS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
