@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from amaranth import Module, Value
-from amaranth.lib.memory import Memory
 
+from quantloom.decode.memories import rom
 from quantloom.decode.steps import Step
 from quantloom.formats import GROUP
 from quantloom.formats.expressions import Lookup, Table
@@ -68,13 +68,7 @@ class LaneRom:
 
     def read(self, m: Module, name: str, addresses: Sequence[Value]) -> list[Value]:
         """Build the ROM, and give the word at each address a cycle later."""
-        memory: Memory[int] = Memory(
-            shape=self._width, depth=len(self._words), init=self._words.tolist()
-        )
-        m.submodules[name] = memory
-        ports = [memory.read_port() for _ in addresses]
-        m.d.comb += [port.addr.eq(address) for port, address in zip(ports, addresses, strict=True)]
-        return [Value.cast(port.data) for port in ports]
+        return rom(m, name, self._words.tolist(), self._width, addresses)
 
 
 def _width(stack: Sequence[tuple[Table, int]]) -> int:

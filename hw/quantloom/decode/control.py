@@ -8,8 +8,8 @@ from operator import or_
 from typing import Generic, TypeVar
 
 from amaranth import Cat, Const, Elaboratable, Module, Mux, Signal, Value
-from amaranth.lib.memory import Memory
 
+from quantloom.decode.memories import rom
 from quantloom.decode.steps import Step
 
 SourceT = TypeVar("SourceT", bound=Hashable)
@@ -38,19 +38,13 @@ class StepTable(Elaboratable):
         self._format_rows = [sum(1 << step.row for step in each) for _, each in by_format]
         self._static: list[_Column] = []
         self._dynamic: list[_Column] = []
+        self._gates: list[tuple[Signal, Value]] = []
         self._given: dict[tuple[int, int, int], Value] = {}
 
     def select(self, on: int, off: int, rank: int) -> Value:
         """A bit that is 1 in the rows `on` and 0 in the rows `off`, `rank` cycles after issue."""
-        if not on or not off:
-            return Const(bool(on), 1)
         if (on, off, rank) not in self._given:
-            whole_on, whole_off = self._whole_formats(on), self._whole_formats(off)
-            if whole_on & whole_off:
-                bit = _share(self._dynamic, "select", on, off, rank)
-            else:
-                bit = _share(self._static, "mode", whole_on, whole_off, 0)
-            self._given[on, off, rank] = bit
+            self._given[on, off, rank] = self._gated_bit(on, off, rank)
         return self._given[on, off, rank]
 
     def number(self, values: Mapping[Step, int], width: int, rank: int) -> Value:
@@ -60,21 +54,40 @@ class StepTable(Elaboratable):
             sum((value >> bit & 1) << step.row for step, value in values.items())
             for bit in range(width)
         ]
-        return Cat(self.select(on, rows & ~on, rank) for on in ones)
+        return Cat(self._bit(on, rows & ~on, rank) for on in ones)
+
+    def _gated_bit(self, on: int, off: int, rank: int) -> Value:
+        """Most selects matter in a few formats. Gated by those, many can share one column."""
+        formats = self._whole_formats(on)
+        if not off & formats or not off & ~formats or _fits(self._dynamic, on, off):
+            return self._bit(on, off, rank)
+        gated = Signal(name=f"gated{len(self._gates)}_rank{rank}", reset_less=True)
+        gate = self._bit(formats, off & ~formats, rank)
+        self._gates.append((gated, gate & self._bit(on, off & formats, rank - 1)))
+        return gated
+
+    def _bit(self, on: int, off: int, rank: int) -> Value:
+        if not on or not off:
+            return Const(bool(on), 1)
+        whole_on, whole_off = self._whole_formats(on), self._whole_formats(off)
+        if whole_on & whole_off:
+            return _share(self._dynamic, "select", on, off, rank)
+        return _share(self._static, "mode", whole_on, whole_off, 0)
 
     def _whole_formats(self, rows: int) -> int:
         return sum(each for each in self._format_rows if each & rows)
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
+        m.d.sync += [gated.eq(value) for gated, value in self._gates]
         if self._static:
             words = [_word(self._static, rows) for rows in self._format_rows]
-            modes = rom(m, "modes", words, len(self._static), self._slot, in_logic=True)
+            [modes] = rom(m, "modes", words, len(self._static), [self._slot], in_logic=True)
             m.d.comb += [column.taps[0].eq(modes[n]) for n, column in enumerate(self._static)]
         if self._dynamic:
             rows = range(len(self._format_rows) << len(self._step))
             words = [_word(self._dynamic, 1 << row) for row in rows]
-            word = rom(m, "steps", words, len(self._dynamic), Cat(self._step, self._slot))
+            [word] = rom(m, "steps", words, len(self._dynamic), [Cat(self._step, self._slot)])
             for rank in range(2, max(max(column.taps) for column in self._dynamic) + 1):
                 earlier, word = word, Signal(len(word), name=f"rank{rank}", reset_less=True)
                 m.d.sync += word.eq(earlier)
@@ -84,14 +97,19 @@ class StepTable(Elaboratable):
         return m
 
 
-def _share(columns: list[_Column], kind: str, on: int, off: int, rank: int) -> Value:
-    """Fit a bit, or its inverse, into the column that it changes the least."""
-    ways = [
+def _fits(columns: Sequence[_Column], on: int, off: int) -> list[tuple[int, int, int]]:
+    """Where a bit or its inverse fits: the rows that it would settle, the column, the inversion."""
+    return [
         ((ones & ~column.on | zeros & ~column.off).bit_count(), n, inverted)
         for n, column in enumerate(columns)
         for inverted, (ones, zeros) in enumerate([(on, off), (off, on)])
         if not ones & column.off and not zeros & column.on
     ]
+
+
+def _share(columns: list[_Column], kind: str, on: int, off: int, rank: int) -> Value:
+    """Put a bit in the column that it changes the least, or in a new one."""
+    ways = _fits(columns, on, off)
     _, n, inverted = min(ways, default=(0, len(columns), 0))
     if not ways:
         columns.append(_Column())
@@ -105,19 +123,6 @@ def _share(columns: list[_Column], kind: str, on: int, off: int, rank: int) -> V
 
 def _word(columns: Sequence[_Column], rows: int) -> int:
     return sum(bool(column.on & rows) << n for n, column in enumerate(columns))
-
-
-def rom(
-    m: Module, name: str, words: Sequence[int], width: int, address: Value, in_logic: bool = False
-) -> Value:
-    """The word at `address`, a cycle later."""
-    padded = [*words, *[0] * ((1 << len(address)) - len(words))]
-    hints = {"rom_style": "logic"} if in_logic else {}
-    memory: Memory[int] = Memory(shape=width, depth=len(padded), init=padded, attrs=hints)
-    m.submodules[name] = memory
-    port = memory.read_port()
-    m.d.comb += port.addr.eq(address)
-    return Value.cast(port.data)
 
 
 class Switch(Generic[SourceT]):

@@ -19,7 +19,7 @@ class DecoderPipeline(Component):
 
     Each `job` takes from `i` exactly the words that hold its bytes. A job of no blocks, or in a
     format that is not built in, takes none, and `refused` is high two cycles after it. A step
-    starts only in a cycle with `admit`, raises `issued` then, and is on `o` `latency` cycles later.
+    starts only in a cycle with `admit`, raises `issued` then, and is on `o` after `latency` more.
 
     The next job is taken once the last step has started, or, if its format differs, has left.
     """

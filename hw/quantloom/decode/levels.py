@@ -1,6 +1,6 @@
 """From a lane's code to its `q`.
 
-With many formats, logic for all their functions would be most of a lane. So the lanes share a table
+With many formats, logic for all their functions would be most of a lane. So each lane has a table
 of 16 values instead, which is loaded when the format changes and fits LUT RAM. Logic adds only what
 the code's low nibble does not settle, and that is mostly wiring.
 """
@@ -14,8 +14,9 @@ from amaranth.lib import data
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from quantloom.decode.control import Switch, rom
+from quantloom.decode.control import Switch
 from quantloom.decode.functions import Truth, truths
+from quantloom.decode.memories import Ram, rom
 from quantloom.decode.steps import Step
 from quantloom.formats import BlockFormat
 from quantloom.formats.expressions import Number
@@ -97,16 +98,18 @@ class LevelTable(Component):
         m.d.sync += self.loading.eq(count < _ENTRIES - self._lead)
 
         words = [value % (1 << self._width) for table in self._tables for value in table]
-        word = rom(m, "tables", words, self._width, Cat(entry, self.choice), in_logic=True)
-        table: Memory[int] = Memory(shape=self._width, depth=_ENTRIES, init=[])
-        m.submodules.table = table
-        write = table.write_port()
+        [word] = rom(m, "tables", words, self._width, [Cat(entry, self.choice)], in_logic=True)
         writing, written = Signal(), Signal(NIBBLE, reset_less=True)
         m.d.sync += [writing.eq(~done), written.eq(entry)]
-        m.d.comb += [write.en.eq(writing), write.addr.eq(written), write.data.eq(word)]
+        # A copy for each lane: Yosys cannot map a memory with 16 read ports.
         for lane in range(self._lanes):
-            read = table.read_port()
+            table: Ram = Memory(shape=self._width, depth=_ENTRIES, init=[])
+            m.submodules[f"table{lane}"] = table
+            write, read = table.write_port(), table.read_port()
             m.d.comb += [
+                write.en.eq(writing),
+                write.addr.eq(written),
+                write.data.eq(word),
                 read.addr.eq(self.codes[lane]),
                 Value.cast(self.values[lane]).eq(read.data),
             ]

@@ -6,8 +6,8 @@ fit. A second moves pieces to where other steps have already paid for the same w
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import groupby, pairwise
 from operator import or_
@@ -104,7 +104,7 @@ def plan_windows(steps: Sequence[Step], bus_bytes: int) -> Plan:
     windows: list[WindowShape] = []
     for each in sorted(extents, key=_spread, reverse=True):
         _make_room(windows, each, bus_bytes)
-    windows.sort(key=lambda shape: shape.bytes, reverse=True)
+    windows = _trimmed(sorted(windows, key=lambda shape: shape.bytes, reverse=True), extents)
     return Plan(tuple(windows), _Wiring(windows, pieces).placements())
 
 
@@ -137,7 +137,10 @@ def _spread(extents: Sequence[_Extent]) -> int:
 
 
 def _cheapest(extents: Sequence[_Extent], windows: Sequence[int], price: _Price) -> list[_Choice]:
-    """Share out pieces in address order, a run of them to each window, at the least total price."""
+    """Share out pieces in address order, a run of them to each window, at the least total price.
+
+    If they do not fit, there are no choices.
+    """
     # For the first n pieces, the best way for each set of windows that they might use up.
     best: list[dict[int, tuple[float, list[_Choice]]]] = [{} for _ in range(len(extents) + 1)]
     best[0][0] = (0, [])
@@ -154,7 +157,7 @@ def _cheapest(extents: Sequence[_Extent], windows: Sequence[int], price: _Price)
                     rival = best[stop].get(used | taken)
                     if not used & taken and (rival is None or total + cost < rival[0]):
                         best[stop][used | taken] = (total + cost, [*choices, choice])
-    return min(best[-1].values(), key=lambda way: way[0])[1]
+    return min(best[-1].values(), key=lambda way: way[0], default=(0, []))[1]
 
 
 def _make_room(windows: list[WindowShape], extents: Sequence[_Extent], bus_bytes: int) -> None:
@@ -169,6 +172,25 @@ def _make_room(windows: list[WindowShape], extents: Sequence[_Extent], bus_bytes
             windows.append(choice.extent.shape)
         else:
             windows[choice.window] |= choice.extent.shape
+
+
+def _trimmed(windows: list[WindowShape], steps: Collection[Sequence[_Extent]]) -> list[WindowShape]:
+    """Take back the bytes that early steps asked for and later windows have made needless."""
+
+    def fits(shapes: list[WindowShape], extents: Sequence[_Extent]) -> bool:
+        def price(pieces: range, extent: _Extent, window: int) -> tuple[float, int]:
+            return 0 if shapes[window].covers(extent.shape) else math.inf, extent.last
+
+        return not extents or bool(_cheapest(extents, range(len(shapes)), price))
+
+    for n in range(len(windows)):
+        while windows[n].bytes:
+            trial = [*windows]
+            trial[n] = replace(windows[n], bytes=windows[n].bytes - 1)
+            if not all(fits(trial, extents) for extents in steps):
+                break
+            windows = trial
+    return [shape for shape in windows if shape.bytes]
 
 
 @cache
@@ -238,7 +260,7 @@ class _Wiring:
 
         def price(pieces: range, extent: _Extent, window: int) -> tuple[float, int]:
             shape = self._windows[window]
-            if shape | extent.shape != shape:
+            if not shape.covers(extent.shape):
                 return math.inf, extent.last
             wires = self._run_wires(step, pieces, window, extent.last)
             # A window must not reach past its block: those bytes may not have come yet.

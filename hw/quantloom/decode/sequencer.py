@@ -65,6 +65,7 @@ class Sequencer(Component):
         busy, looking_up, known = Signal(), Signal(), Signal()
         code = Signal.like(job.format, reset_less=True)
         size = Signal(range(largest + 1), reset_less=True)
+        size_less_word = Signal(range(-config.bus_bytes, largest), reset_less=True)
         last_step = Signal.like(self.step, reset_less=True)
         accepted = self.job.valid & self.job.ready
         m.d.comb += self.job.ready.eq(~busy & self._may_follow(m, code, known))
@@ -80,6 +81,7 @@ class Sequencer(Component):
                     m.d.sync += [
                         self.slot.eq(slot),
                         size.eq(format.bytes),
+                        size_less_word.eq(format.bytes - config.bus_bytes),
                         last_step.eq(format.weights // config.lanes - 1),
                     ]
 
@@ -101,13 +103,19 @@ class Sequencer(Component):
             received.eq(receiving & ~two_wait & is_complete),
             self.i.ready.eq(receiving & ~two_wait & ~has_enough),
         ]
-        with m.If(accepted):
-            m.d.sync += blocks_less_two.eq(job.blocks)
-        with m.Elif(looking_up | self.starting | received):
-            m.d.sync += blocks_less_two.eq(blocks_less_two - 1)
-        wanted = Mux(self.starting | received, size, 0)
-        taken = Mux(self.i.valid & self.i.ready, -config.bus_bytes, Mux(looking_up, -1, 0))
-        m.d.sync += missing_less_one.eq(Mux(busy, missing_less_one + wanted + taken, offset))
+        # The count comes in through its adder, since setting flip-flops takes no logic.
+        change = Signal.like(blocks_less_two, reset_less=True)
+        m.d.sync += change.eq(Mux(busy, -1, job.blocks))
+        with m.If(~busy):
+            m.d.sync += [blocks_less_two.eq(-1), missing_less_one.eq(offset)]
+        with m.Else():
+            with m.If(~receiving | received):
+                m.d.sync += blocks_less_two.eq(blocks_less_two + change)
+            taken = self.i.valid & self.i.ready
+            with_block = Mux(taken, size_less_word, size)
+            without = Mux(taken, -config.bus_bytes, Mux(looking_up, -1, 0))
+            addend = Mux(self.starting | received, with_block, without)
+            m.d.sync += missing_less_one.eq(missing_less_one + addend)
         with m.If(self.starting):
             m.d.sync += receiving.eq(~self.refused)
         with m.Elif(received & is_final):

@@ -6,6 +6,7 @@ enough bytes before it, so that one read and one short shift give any run of byt
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data
@@ -13,6 +14,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from quantloom.decode.config import DecoderConfig
+from quantloom.decode.memories import Ram
 from quantloom.unit import Component
 
 BLOCK_RAM_WIDTH = 36
@@ -37,6 +39,10 @@ class WindowShape:
     def row_bytes(self, bus_bytes: int) -> int:
         """The width of its ring."""
         return self.bytes + bus_bytes - 1
+
+    def covers(self, other: "WindowShape") -> bool:
+        """Whether it can show all that the other can."""
+        return self.bytes >= other.bytes and self.bits_a_byte >= other.bits_a_byte
 
     def __or__(self, other: "WindowShape") -> "WindowShape":
         return WindowShape(max(self.bytes, other.bytes), max(self.bits_a_byte, other.bits_a_byte))
@@ -105,10 +111,11 @@ class Rings(Component):
                 if not len(row[part]):
                     continue
                 # No step uses a row while it is written, so a collision may give anything.
-                hints = {"no_rw_check": "1"} | ({} if suffix else {"ram_style": "block"})
-                ring: Memory[int] = Memory(
-                    shape=len(row[part]), depth=1 << len(write_row), init=[], attrs=hints
+                hints: dict[str, Any] = {"no_rw_check": 1} | (
+                    {} if suffix else {"ram_style": "block"}
                 )
+                depth = 1 << len(write_row)
+                ring: Ram = Memory(shape=len(row[part]), depth=depth, init=[], attrs=hints)
                 m.submodules[f"ring{n}{suffix}"] = ring
                 write, read = ring.write_port(), ring.read_port()
                 m.d.comb += [
