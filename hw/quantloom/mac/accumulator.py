@@ -1,23 +1,23 @@
 """The exact accumulator."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import reduce
 from operator import or_
 
 from amaranth import Cat, Module, Signal, Value
-from amaranth.lib import data, stream, wiring
+from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from ..pipeline import Pipeline
+from ..unit import Component
 from .align import Aligner
 from .logic import valid_only
-from .term import EVENTS, FINE_BITS, SumShape, Term, TermShape
-from .tree import Summand, add_summands, add_with_carry, fold
+from .term import EVENTS, SumShape, Term, TermShape
+from .tree import Summand, add_summands, fold
 
 
-class Accumulator(wiring.Component):
+class Accumulator(Component):
     """Adds one term of each of `shapes` every cycle, with no rounding.
 
     Drive `terms`, `i.valid` and `i.payload.last`. A sum starts after reset or after the last one's
@@ -51,13 +51,13 @@ class Accumulator(wiring.Component):
         if self._needs_scaling:
             p.stage("scaled")
             terms = [
-                (shape, p.reg(f"term{index}", _prescale(shape, term)))
+                (shape, p.reg(f"term{index}", shape.prescale(term)))
                 for index, (shape, term) in enumerate(terms)
             ]
 
         summands, lane_events = [], []
         for index, (shape, term) in enumerate(terms):
-            m.submodules[f"aligner{index}"] = aligner = Aligner(replace(shape, prescaled=True))
+            m.submodules[f"aligner{index}"] = aligner = Aligner(shape.prescaled_shape)
             m.d.comb += aligner.term.eq(term)
             padding = aligner.negative.replicate(shape.span.start - self.sum_shape.low)
             summands.append(Summand(Cat(padding, aligner.value).as_signed(), aligner.negative))
@@ -74,23 +74,12 @@ class Accumulator(wiring.Component):
         tree.stage("total")
         ends, seen = tree.carry(last), tree.carry(events)
 
-        def add(partial: Value) -> Value:
-            return add_with_carry(partial, *beat)
-
         result = self.o.payload
         m.d.comb += [
-            result.value.eq(fold(m, "value", result.value.shape(), add, valid, ends)),
+            result.value.eq(fold(m, "value", result.value.shape(), beat.added_to, valid, ends)),
             result.events.eq(
                 fold(m, "events", events.shape(), lambda old: old | seen, valid, ends)
             ),
         ]
         m.d.sync += self.o.valid.eq(valid & ends)
         return m
-
-
-def _prescale(shape: TermShape, term: Term) -> Term:
-    if shape.prescaled:
-        return term
-    magnitude = term.magnitude << term.exponent[:FINE_BITS]
-    scaled = replace(shape, prescaled=True)
-    return scaled.term(term.negative, magnitude, term.exponent, term.nan, term.infinite)

@@ -11,16 +11,16 @@ from operator import ge, lt
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.hdl import signed
-from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from ..pipeline import Pipeline
-from .logic import Struct, gated, pack, resize, satisfies
+from ..unit import Component
+from .logic import Struct, gated, pack, resize, satisfies, wire
 from .term import CHUNK, EVENTS, FINE_BITS, WINDOW_HIGH, WINDOW_LOW, Term, TermShape
 
 
-class Aligner(wiring.Component):
+class Aligner(Component):
     """After its `STAGES`, `value + negative` is a prescaled `term` in steps of 2^span.start."""
 
     STAGES = ("rotated", "aligned")
@@ -46,8 +46,8 @@ class Aligner(wiring.Component):
         m = Module()
         shape, term = self._shape, self.term
         coarse = term.exponent.shift_right(FINE_BITS)
-        ring = Signal(CHUNK << ceil_log2(self._chunks))
-        m.d.comb += ring.eq(_rotate(resize(term.magnitude, len(ring)), coarse, term.negative))
+        ring = resize(term.magnitude, CHUNK << ceil_log2(self._chunks))
+        ring = _rotate(m, ring, coarse, term.negative)
         p = Pipeline(m, 0)
 
         p.stage("rotated")
@@ -58,19 +58,17 @@ class Aligner(wiring.Component):
         pieces = []
         places = (power + shape.bias for power in shape.span)
         for number, (chunk, group) in enumerate(groupby(places, lambda place: place // CHUNK)):
-            bits = Cat(ring[place % len(ring)] for place in group)
-            missed = self._misses(coarse, chunk)
+            offsets = [place % len(ring) for place in group]
+            bits = ring[offsets[0] : offsets[-1] + 1]
+            missed = wire(m, f"missed{number}", self._misses(coarse, chunk))
             cleared = p.reg(f"chunk{number}", Mux(missed, 0, bits))
             pieces.append((cleared, p.reg(f"fill{number}", gated(term.negative, missed))))
 
         p.stage("aligned")
-        filled = []
-        for number, (cleared, fill) in enumerate(pieces):
-            ones = (1 << len(cleared)) - 1
-            # FPGA registers with a set pin power up as ones; any other start would cost LUTs.
-            piece = Signal(len(cleared), name=f"aligned_chunk{number}", init=ones, reset_less=True)
-            m.d.sync += piece.eq(Mux(fill, ones, cleared))
-            filled.append(piece)
+        filled = [
+            p.reg(f"chunk{number}", Mux(fill, (1 << len(cleared)) - 1, cleared))
+            for number, (cleared, fill) in enumerate(pieces)
+        ]
         huge = infinite | above.any()
         events = pack(
             EVENTS,
@@ -108,11 +106,11 @@ class Aligner(wiring.Component):
         return Cat(strays(offset, list(bits)) for offset, bits in pieces)
 
 
-def _rotate(ring: Value, chunks: Value, invert: Value) -> Value:
+def _rotate(m: Module, ring: Value, chunks: Value, invert: Value) -> Value:
     """Rotate left by a number of chunks, and invert on request."""
     levels = ceil_log2(len(ring) // CHUNK)
-    # The inversion takes the spare input of the first level's LUTs.
-    ring = Mux(chunks[0], ring.rotate_left(CHUNK), ring) ^ invert.replicate(len(ring))
-    for level in range(1, levels):
-        ring = Mux(resize(chunks, levels)[level], ring.rotate_left(CHUNK << level), ring)
+    for level, select in enumerate(resize(chunks, max(levels, 1))):
+        ring = Mux(select, ring.rotate_left(CHUNK << level), ring)
+        # The inversion takes the spare input of the first level's LUTs.
+        ring = wire(m, f"ring{level}", ring if level else ring ^ invert.replicate(len(ring)))
     return ring

@@ -130,13 +130,13 @@ class OperandShape:
             operand.negative, operand.significand, operand.exponent, operand.nan, operand.special
         )
 
-    def pair(self, a: Struct, b: Struct) -> Struct:
-        """All of a product but the multiplication."""
+    def pair(self, a: Struct, b: Struct, nan: ValueLike = 0) -> Struct:
+        """All of a product but the multiplication. `nan` makes it NaN regardless."""
         return pack(
             self.pair_layout,
             negative=a.negative ^ b.negative,
             exponent=a.exponent + b.exponent,
-            nan=a.nan | b.nan | (a.special & b.zero) | (b.special & a.zero),
+            nan=a.nan | b.nan | (a.special & b.zero) | (b.special & a.zero) | nan,
             infinite=a.special | b.special,
             a=a.significand,
             b=b.significand,

@@ -1,13 +1,19 @@
-"""Small pieces of combinational logic that the datapaths share."""
+# amaranth: UnusedElaboratable=no
+"""Small pieces that the datapaths share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, Any
 
-from amaranth import Cat, Const, Mux, Shape, Value
+from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 from amaranth.hdl import ValueLike
 from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
+
+from ..pipeline import Pipeline
+from ..unit import Component
 
 if TYPE_CHECKING:
     Struct = data.View[Any]
@@ -17,18 +23,26 @@ else:
 
 def resize(value: ValueLike, width: int) -> Value:
     """The low `width` bits of `value`, extended by its own signedness."""
-    value = Value.cast(value)
-    fill = value[-1] if value.shape().signed else Const(0, 1)
-    parts: list[Value] = [value[:width], fill.replicate(max(0, width - len(value)))]
-    return Cat(parts)
+    bits = Value.cast(value)
+    if width <= len(bits):
+        return bits[:width]
+    fill = bits[-1] if bits.shape().signed else Const(0, 1)
+    return Cat(bits, fill.replicate(width - len(bits)))
 
 
 def pack(layout: data.StructLayout, **fields: ValueLike) -> Struct:
-    """A struct made of expressions, one for each field."""
+    """A struct made of expressions, one for each field. Those that `layout` lacks are dropped."""
     parts = [
         resize(fields[name], Shape.cast(shape).width) for name, shape in layout.members.items()
     ]
     return data.View(layout, Cat(parts))
+
+
+def wire(m: Module, name: str, value: Value) -> Signal:
+    """Name an expression. Unnamed, it would be written out again for each of its uses."""
+    signal = Signal(value.shape(), name=name)
+    m.d.comb += signal.eq(value)
+    return signal
 
 
 def gated(enable: ValueLike, value: ValueLike) -> Value:
@@ -51,3 +65,34 @@ def satisfies(value: Value, predicate: Callable[[int], bool]) -> Value:
 def valid_only(layout: data.Layout) -> stream.Signature:
     """The signature of a stream that cannot be stalled."""
     return stream.Signature(layout, always_ready=True)
+
+
+def select(index: Value, options: Sequence[Value]) -> Value:
+    """`options[index]`, as a tree of multiplexers."""
+    for level in range(ceil_log2(len(options))):
+        pairs = [options[start : start + 2] for start in range(0, len(options), 2)]
+        options = [Mux(index[level], pair[-1], pair[0]) for pair in pairs]
+    return options[0]
+
+
+class Staged(Component):
+    """A pipeline that is built when it is made, so that its stages give its latency.
+
+    Subclasses add their logic to `m` and their stages to `p`, between the valid-only `i` and `o`.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(self, takes: data.Layout, gives: data.Layout) -> None:
+        super().__init__({"i": In(valid_only(takes)), "o": Out(valid_only(gives))})
+        self.m = Module()
+        self.p = Pipeline(self.m, self.i.valid)
+
+    @property
+    def latency(self) -> int:
+        """Cycles from `i` to `o`."""
+        return self.p.latency
+
+    def elaborate(self, platform: object) -> Module:
+        return self.m

@@ -1,7 +1,7 @@
 """The types of the numeric contract: terms, their exact sum, and the rounded result."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntFlag
 
 from amaranth import Shape, signed
@@ -93,6 +93,20 @@ class TermShape:
             exponent=exponent,
             nan=nan,
             infinite=infinite,
+        )
+
+    @property
+    def prescaled_shape(self) -> "TermShape":
+        """The shape that `prescale` gives."""
+        return replace(self, prescaled=True)
+
+    def prescale(self, term: Term) -> Term:
+        """The same term, with its fine shift made."""
+        if self.prescaled:
+            return term
+        magnitude = term.magnitude << term.exponent[:FINE_BITS]
+        return self.prescaled_shape.term(
+            term.negative, magnitude, term.exponent, term.nan, term.infinite
         )
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
 
 from ..pipeline import Pipeline
-from .logic import resize
+from .logic import resize, wire
 
 
 class Summand(NamedTuple):
@@ -19,15 +19,19 @@ class Summand(NamedTuple):
     value: Value
     carry: Value | None = None
 
+    def added_to(self, other: Value) -> Value:
+        """`other + value + carry`, as one carry chain."""
+        if self.carry is None:
+            return other + self.value
+        shape = (other + self.value).shape()
+        a, b = resize(other, shape.width), resize(self.value, shape.width)
+        bits = (Cat(Const(1, 1), a) + Cat(self.carry, b))[1 : shape.width + 1]
+        return bits.as_signed() if shape.signed else bits
 
-def add_with_carry(a: Value, b: Value, carry: Value | None) -> Value:
-    """`a + b + carry`, as one carry chain."""
-    if carry is None:
-        return a + b
-    shape = (a + b).shape()
-    total = Cat(Const(1, 1), resize(a, shape.width)) + Cat(carry, resize(b, shape.width))
-    bits = total[1 : shape.width + 1]
-    return bits.as_signed() if shape.signed else bits
+    def delayed(self, p: Pipeline, suffix: str = "") -> "Summand":
+        """A copy in the newest stage's registers."""
+        carry = None if self.carry is None else p.reg(f"carry{suffix}", self.carry)
+        return Summand(p.reg(f"value{suffix}", self.value), carry)
 
 
 def add_summands(p: Pipeline, summands: Sequence[Summand], name: str = "sum") -> Summand:
@@ -37,17 +41,15 @@ def add_summands(p: Pipeline, summands: Sequence[Summand], name: str = "sum") ->
         level += 1
         p.stage(f"{name}{level}")
         pairs = [summands[start : start + 2] for start in range(0, len(summands), 2)]
-        summands = [_add_pair(p, index, pair) for index, pair in enumerate(pairs)]
+        summands = [_add_pair(pair).delayed(p, str(index)) for index, pair in enumerate(pairs)]
     return summands[0]
 
 
-def _add_pair(p: Pipeline, index: int, pair: Sequence[Summand]) -> Summand:
-    carries = [summand.carry for summand in pair if summand.carry is not None]
-    value = pair[0].value
-    if len(pair) > 1:
-        value = add_with_carry(value, pair[1].value, carries.pop() if carries else None)
-    carry = p.reg(f"carry{index}", carries[0]) if carries else None
-    return Summand(p.reg(f"value{index}", value), carry)
+def _add_pair(pair: Sequence[Summand]) -> Summand:
+    if len(pair) == 1:
+        return pair[0]
+    first, second = sorted(pair, key=lambda summand: summand.carry is None)
+    return Summand(first.added_to(second.value), second.carry)
 
 
 def adder_tree(p: Pipeline, values: Sequence[Value], name: str = "sum") -> Value:
@@ -64,7 +66,7 @@ def fold(
     """
     partial = Signal(shape, name=f"partial_{name}")
     total = Signal(shape, name=f"total_{name}", reset_less=True)
-    updated = update(partial)
+    updated = wire(m, f"updated_{name}", update(partial))
     # Clearing after a sum uses the registers' reset pins; clearing before one would take LUTs.
     m.d.sync += partial.eq(Mux(valid & last, 0, Mux(valid, updated, partial)))
     with m.If(valid & last):
