@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar, overload
 
-from amaranth import Module, Signal, Value
+from amaranth import Cat, Module, Signal, Value
 from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data, fifo, stream
 from amaranth.lib.wiring import In, Out
@@ -77,6 +77,13 @@ class Pipeline:
         register = Signal(shape, name=name, reset_less=True)
         self._m.d.sync += Value.cast(register).eq(value)
         return register
+
+
+def delayed(m: Module, name: str, strobe: ValueLike, cycles: int) -> Value:
+    """Return a one-bit strobe, `cycles` later. Reset clears those under way."""
+    history = Signal(cycles, name=name)
+    m.d.sync += history.eq(Cat(strobe, history))
+    return history[-1] if cycles else Value.cast(strobe)
 
 
 class CreditFifo(Component):

@@ -85,7 +85,9 @@ def play(simulation, flaw="none"):
 
 @pytest.mark.parametrize("simulator", SIMULATORS)
 def test_every_simulator_counts_the_same_cycles(simulator):
-    assert play(Simulation(simulator)).cycles == 200 + STAGES + CreditFifo.LATENCY
+    run = play(Simulation(simulator))
+    assert run.cycles == 200 + STAGES + CreditFifo.LATENCY
+    assert run.times["o"].tolist() == list(range(run.cycles - 199, run.cycles + 1))
 
 
 @pytest.mark.parametrize("simulator", SIMULATORS)

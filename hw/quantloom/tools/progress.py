@@ -7,7 +7,7 @@ from tqdm import tqdm
 _QUIET_SECONDS = 2
 
 
-def progress(what: str, total: int, unit: str) -> "tqdm[NoReturn]":
+def progress(what: str, total: int, unit: str, show: bool = True) -> "tqdm[NoReturn]":
     """Return a bar, as a context manager with `update`, that shows only if the work is long."""
     return tqdm(
         desc=what,
@@ -17,4 +17,5 @@ def progress(what: str, total: int, unit: str) -> "tqdm[NoReturn]":
         delay=_QUIET_SECONDS,
         mininterval=1,
         leave=False,
+        disable=not show,
     )

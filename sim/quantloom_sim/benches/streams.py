@@ -9,7 +9,7 @@ from cocotb.types import LogicArray
 
 from quantloom_sim.benches import harness
 from quantloom_sim.runners.simulation import Simulation
-from quantloom_sim.runners.stream_job import AFTERWARDS, PATIENCE, Job, StreamJob
+from quantloom_sim.runners.stream_job import AFTERWARDS, PATIENCE, TIME_BYTES, Job, StreamJob
 
 _CYCLES_BETWEEN_REPORTS = 512
 
@@ -65,6 +65,7 @@ class _Sink(_StreamEnd):
     def restart(self) -> None:
         self.done = 0
         self.data = bytearray()
+        self._cycles = 0
         self._waiting: bytes | None = None
 
     def drive(self) -> None:
@@ -74,6 +75,7 @@ class _Sink(_StreamEnd):
 
     def sample(self) -> bool:
         name = self.job.name
+        self._cycles += 1
         if not harness.known(self._valid):
             if self._waiting is not None:
                 harness.fault(f"stream {name} withdrew a beat")
@@ -85,7 +87,7 @@ class _Sink(_StreamEnd):
             harness.fault(f"stream {name} changed a beat while it waited")
         self._waiting = None if self._taking else beat
         if self._taking:
-            self.data += beat
+            self.data += beat + self._cycles.to_bytes(TIME_BYTES, "little")
             self.done += 1
         return self._taking
 

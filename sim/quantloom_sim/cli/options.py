@@ -46,6 +46,8 @@ def option_words(given: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in given.items():
         flag = "--" + name.replace("_", "-")
+        if value is None:
+            continue
         if value is True:
             words.append(flag)
         elif isinstance(value, tuple):

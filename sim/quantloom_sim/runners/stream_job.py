@@ -6,6 +6,8 @@ PATIENCE = 20_000
 """Cycles without any beat after which the unit counts as hung."""
 AFTERWARDS = 64
 """Cycles for which the bench goes on watching for beats too many."""
+TIME_BYTES = 8
+"""A sink follows each beat with the cycle in which it took it."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from quantloom.unit import Unit
 from quantloom_sim.runners import native, packing
 from quantloom_sim.runners.cocotb_run import run_bench
 from quantloom_sim.runners.simulation import OnProgress, Simulation, run_folder
-from quantloom_sim.runners.stream_job import AFTERWARDS, PATIENCE, Job, StreamJob
+from quantloom_sim.runners.stream_job import AFTERWARDS, PATIENCE, TIME_BYTES, Job, StreamJob
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,8 @@ class StreamRun:
     """By stream and field, an array with one entry for each beat."""
     cycles: int
     """Clock edges from the end of reset to the last beat."""
+    times: dict[str, NDArray[np.int64]]
+    """For each output stream, the edge at which each beat was taken, counted the same way."""
 
 
 def run_streams(
@@ -53,8 +55,17 @@ def run_streams(
         else:
             bench = "quantloom_sim.benches.streams"
             collected, cycles = run_bench(unit, bench, simulation, job, bar.update)
-    results = {sink.name: _split(sink, fields[sink.name], collected[sink.name]) for sink in sinks}
-    return StreamRun(results, cycles)
+    results, times = {}, {}
+    for sink in sinks:
+        ends = np.cumsum([*sink.port_sizes.values(), TIME_BYTES])
+        beats = np.frombuffer(collected[sink.name], np.uint8).reshape(sink.beats, ends[-1])
+        *columns, time = np.hsplit(beats, ends[:-1])
+        results[sink.name] = {
+            field: packing.unpack(port, column)
+            for (field, port), column in zip(fields[sink.name].items(), columns, strict=True)
+        }
+        times[sink.name] = time.copy().view("<i8").ravel()
+    return StreamRun(results, cycles, times)
 
 
 def _fields(ports: list[Port], stream: str) -> dict[str, Port]:
@@ -78,15 +89,6 @@ def _source(name: str, fields: dict[str, Port], values: Mapping[str, ArrayLike])
     beats = max((np.shape(value)[0] for value in values.values() if np.ndim(value)), default=1)
     columns = [packing.pack(port, values[field], beats) for field, port in fields.items()]
     return StreamJob(name, _sizes(fields), beats, np.hstack(columns).tobytes())
-
-
-def _split(sink: StreamJob, fields: dict[str, Port], data: bytes) -> dict[str, NDArray[Any]]:
-    ends = np.cumsum(list(sink.port_sizes.values()))
-    columns = np.hsplit(np.frombuffer(data, np.uint8).reshape(sink.beats, ends[-1]), ends[:-1])
-    return {
-        field: packing.unpack(port, column)
-        for (field, port), column in zip(fields.items(), columns, strict=True)
-    }
 
 
 def _run_native(

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "Vtop.h"
 #include "verilated.h"
@@ -126,6 +127,19 @@ class Stalls {
     return random_.chance(chance_);
   }
 };
+
+// Fills `data` from a file, or saves it to one.
+inline void transfer_file(const std::string &name, std::vector<uint8_t> &data, bool save) {
+  FILE *file = fopen(name.c_str(), save ? "wb" : "rb");
+  auto moved = [&] {
+    return save ? fwrite(data.data(), 1, data.size(), file)
+                : fread(data.data(), 1, data.size(), file);
+  };
+  if (!file || moved() != data.size() || fclose(file)) {
+    perror(name.c_str());
+    exit(1);
+  }
+}
 
 inline void report_progress(uint64_t more) {
   printf("progress: %llu\n", static_cast<unsigned long long>(more));

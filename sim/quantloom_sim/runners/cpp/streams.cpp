@@ -2,9 +2,8 @@
 //
 // Arguments: stall seed reset_at patience afterwards, then any number of
 //   level PORT VALUE | source STREAM BEATS PORTS PORT... | sink STREAM BEATS PORTS PORT...
-// A stream's beats are in the file STREAM.bin: each port in turn, in whole bytes.
-#include <vector>
-
+// A stream's beats are in the file STREAM.bin: each port in turn, in whole bytes. A sink adds to
+// each beat the cycle in which it took it, in 8 bytes.
 #include "dut.hpp"
 
 namespace {
@@ -24,18 +23,6 @@ struct Stream {
 
   bool is_ready() const { return !ready || *ready.bytes; }
   uint8_t *beat() { return data.data() + done * beat_size; }
-
-  void transfer_file(bool write) {
-    FILE *file = fopen((name + ".bin").c_str(), write ? "wb" : "rb");
-    auto moved = [&] {
-      return write ? fwrite(data.data(), 1, data.size(), file)
-                   : fread(data.data(), 1, data.size(), file);
-    };
-    if (!file || moved() != data.size() || fclose(file)) {
-      perror(name.c_str());
-      exit(1);
-    }
-  }
 };
 
 class Player {
@@ -70,11 +57,14 @@ class Player {
       field.get(to);
       to += field.size();
     }
+    memcpy(to, &cycles, sizeof cycles);
     sink.offered = !sink.is_ready();
     return !sink.offered;
   }
 
  public:
+  uint64_t cycles = 0;
+
   Player(Dut &dut, uint64_t seed) : dut_(dut), random_(seed) {}
 
   void add(bool is_source, const std::string &name, uint64_t beats, double stall,
@@ -82,20 +72,23 @@ class Player {
     Stream stream{name, beats, dut_.port(name + "_valid"), dut_.port(name + "_ready"),
                   Stalls(stall, random_.next()), fields};
     for (const Port &field : fields) stream.beat_size += field.size();
+    if (!is_source) stream.beat_size += sizeof cycles;
     stream.data.resize(beats * stream.beat_size);
     while (noise_.size() < stream.beat_size + 256) noise_.push_back(random_.next());
-    if (is_source) stream.transfer_file(false);
+    if (is_source) transfer_file(name + ".bin", stream.data, false);
     (is_source ? sources_ : sinks_).push_back(stream);
   }
 
   void restart() {
     for (Stream &source : sources_) *source.valid.bytes = source.offered = source.done = 0;
     for (Stream &sink : sinks_) sink.offered = sink.done = 0;
+    cycles = 0;
     dut_.reset();
   }
 
   // Runs one cycle, and says whether any beat moved.
   bool step() {
+    cycles++;
     for (Stream &source : sources_) offer(source);
     for (Stream &sink : sinks_)
       if (sink.ready) *sink.ready.bytes = !sink.stalls.next();
@@ -123,7 +116,7 @@ class Player {
   }
 
   void save() {
-    for (Stream &sink : sinks_) sink.transfer_file(true);
+    for (Stream &sink : sinks_) transfer_file(sink.name + ".bin", sink.data, true);
   }
 };
 
@@ -153,20 +146,20 @@ void play(Dut &dut, char **arguments) {
     if (!player.unfinished()) throw Fault("the run was over before its reset");
     player.restart();
   }
-  uint64_t cycles = 0, idle = 0, reported = 0;
+  uint64_t idle = 0, reported = 0;
   while (const Stream *waiting = player.unfinished()) {
     idle = player.step() ? 0 : idle + 1;
     if (idle > patience)
       throw Fault("the unit hung after " + std::to_string(waiting->done) + " of " +
                   std::to_string(waiting->beats) + " beats of stream " + waiting->name);
-    if (++cycles % kCyclesBetweenReports == 0) {
+    if (player.cycles % kCyclesBetweenReports == 0) {
       report_progress(player.beats_sent() - reported);
       reported = player.beats_sent();
     }
   }
+  printf("cycles: %llu\n", static_cast<unsigned long long>(player.cycles));
   for (uint64_t cycle = 0; cycle < afterwards; cycle++) player.step();
   player.save();
-  printf("cycles: %llu\n", static_cast<unsigned long long>(cycles));
 }
 
 }  // namespace

@@ -1,0 +1,107 @@
+"""The parameters of the core and the engine, and their presets."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from quantloom.decode import DecoderConfig
+from quantloom.errors import InputError, choose, require_one_of, require_range
+from quantloom.formats import GROUP, FloatFormat, Format, block_formats, find_formats
+
+MAX_ROWS = 65_535
+"""The most rows of one job. The driver splits taller matrices."""
+
+INPUT_BLOCK = 32
+"""Block types take Q8_0 inputs: an FP16 scale, then this many signed bytes."""
+HALF_BYTES = 2
+"""The size of that scale, and of an F16 or BF16 number."""
+
+PRESETS: dict[str, dict[str, int]] = {
+    "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1},
+    "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2},
+}
+
+
+@dataclass(frozen=True)
+class CoreConfig:
+    """The shape of a core. The defaults are the `small` preset."""
+
+    formats: tuple[Format, ...] = field(default_factory=find_formats)
+    """The weight types built in, as `find_formats` gives them."""
+    lanes: int = 16
+    """Block weights a cycle."""
+    bus_bytes: int = 8
+    vectors: int = 1
+    """Input vectors multiplied in one pass over the weights."""
+    buffer_bytes: int = 16_384
+    """The activation buffer of each vector, which limits the length of a row."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "formats", tuple(self.formats))
+        if not self.formats or not all(isinstance(each, Format) for each in self.formats):
+            raise InputError(
+                f"formats must be one or more results of find_formats, not {self.formats!r}"
+            )
+        require_one_of("lanes", self.lanes, (16, 32))
+        require_one_of("bus_bytes", self.bus_bytes, (4, 8, 16))
+        require_range("vectors", self.vectors, 1, 4)
+        require_one_of("buffer_bytes", self.buffer_bytes, (1 << power for power in range(8, 17)))
+        _ = self.decoder  # which refuses formats that it cannot hold together
+
+    @classmethod
+    def preset(cls, name: str = "small", **changes: Any) -> "CoreConfig":
+        """Return a preset, with any fields changed."""
+        return cls(**{**PRESETS[choose("preset", name, PRESETS)], **changes})
+
+    @cached_property
+    def decoder(self) -> DecoderConfig | None:
+        """The decoder of the block types, if any is built in."""
+        formats = block_formats(self.formats)
+        most_blocks = MAX_ROWS * self.buffer_bytes // GROUP
+        if not formats:
+            return None
+        return DecoderConfig(formats, self.lanes, self.bus_bytes, most_blocks.bit_length())
+
+    @property
+    def float_formats(self) -> tuple[FloatFormat, ...]:
+        """The 16-bit float types built in."""
+        return tuple(each for each in self.formats if isinstance(each, FloatFormat))
+
+    @property
+    def float_lanes(self) -> int:
+        """Float weights a cycle: as many as the bus brings."""
+        return self.bus_bytes // HALF_BYTES if self.float_formats else 0
+
+    def max_columns(self, format: Format) -> int:
+        """Return the longest row of that type."""
+        return self.buffer_bytes // (HALF_BYTES if isinstance(format, FloatFormat) else 1)
+
+    def check_shape(self, format: Format, columns: int) -> None:
+        """Refuse weights that this core cannot run."""
+        if format not in self.formats:
+            built = ", ".join(each.name for each in self.formats)
+            raise InputError(f"type {format.name} is not built in; this core has {built}")
+        if columns > self.max_columns(format):
+            raise InputError(
+                f"a row of {columns:,} weights is longer than the {self.max_columns(format):,} "
+                f"that the activation buffer holds for {format.name}; raise --buffer-bytes"
+            )
+        step = 1 if isinstance(format, FloatFormat) else math.lcm(format.weights, INPUT_BLOCK)
+        if columns % step:
+            raise InputError(
+                f"a row of {format.name} must be a multiple of {step} weights, not {columns:,}"
+            )
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    """A core, and the width of the addresses through which it reaches memory."""
+
+    core: CoreConfig = field(default_factory=CoreConfig)
+    addr_bits: int = 32
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.core, CoreConfig):
+            raise InputError(f"core must be a CoreConfig, not {self.core!r}")
+        require_range("addr_bits", self.addr_bits, 16, 64)

@@ -1,0 +1,163 @@
+"""The engine: the core behind AXI, with registers and an interrupt."""
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import or_
+
+from amaranth import Cat, Module, ResetInserter, Signal, Value
+from amaranth.lib import data, wiring
+from amaranth.lib.wiring import In, Out
+
+from quantloom.engine import axi
+from quantloom.engine.config import EngineConfig
+from quantloom.engine.core import CorePipeline, core_constants
+from quantloom.engine.queue import JobQueue
+from quantloom.engine.reader import Reader
+from quantloom.engine.register_file import RegisterFile
+from quantloom.engine.registers import WINDOW_BITS, WORD_BITS, register_map
+from quantloom.engine.software import software_files
+from quantloom.engine.writer import Writer
+from quantloom.mac.logic import gated
+from quantloom.unit import Unit
+
+
+class Engine(Unit):
+    """Runs one job at a time from memory to memory, while a second may wait in the queue."""
+
+    name = "engine"
+
+    s_axil: axi.Bus
+    m_axi: axi.Bus
+    irq: Signal
+
+    def __init__(self, config: EngineConfig | None = None) -> None:
+        self.config = config = config or EngineConfig()
+        self.registers = register_map(config)
+        sizes = config.addr_bits, 8 * config.core.bus_bytes
+        channels = {**axi.write_signature(*sizes).members, **axi.read_signature(*sizes).members}
+        super().__init__(
+            {
+                "s_axil": In(axi.lite_signature(WINDOW_BITS)),
+                "m_axi": Out(wiring.Signature(channels)),
+                "irq": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.registers = registers = RegisterFile(self.registers)
+        m.submodules.queue = queue = JobQueue(self.config, registers)
+        m.submodules.reader = reader = Reader(self.config)
+        m.submodules.writer = writer = Writer(self.config)
+        core = CorePipeline(self.config.core)
+        halt = Signal()
+        m.submodules.core = ResetInserter(halt)(core)
+
+        wiring.connect(m, wiring.flipped(self.s_axil), registers.bus)
+        for part in (reader.bus, writer.bus):
+            for name, member in part.signature.members.items():
+                inner, outer = getattr(part, name), getattr(self.m_axi, name)
+                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+        wiring.connect(m, core.y, writer.i)
+        # The core takes a job's inputs and then its weights, so one stream can serve as both.
+        for port in (core.x, core.w):
+            m.d.comb += [port.valid.eq(reader.o.valid), port.payload.eq(reader.o.payload)]
+        m.d.comb += [
+            reader.o.ready.eq(core.x.ready | core.w.ready),
+            reader.halt.eq(halt),
+            writer.halt.eq(halt),
+            core.plan.payload.eq(queue.plan),
+            reader.start.payload.eq(queue.read),
+            writer.start.payload.eq(queue.write),
+        ]
+        for start in (core.plan, reader.start, writer.start):
+            m.d.comb += start.valid.eq(queue.launch)
+
+        running = self._supervise(m, registers, queue, reader, writer, halt)
+
+        taken = core.y.valid & core.y.ready
+        flags = reduce(or_, list(core.y.payload.flags))
+        m.d.sync += [
+            registers["FLAGS"].eq(gated(taken, flags)),
+            self.irq.eq((registers.pending["EVENTS"] & registers["IRQ_ENABLE"]).any()),
+        ]
+        on_writes = ~core.working & (core.blocked | writer.finishing)
+        on_reads = ~core.working & ~on_writes & reader.busy & ~reader.o.valid
+        cycles = {"WORKING": ~on_reads & ~on_writes, "READ_WAIT": on_reads, "WRITE_WAIT": on_writes}
+        for name, condition in cycles.items():
+            counts = Signal(name=f"counts_{name.lower()}")
+            total = Signal(WORD_BITS, name=name.lower())
+            m.d.sync += counts.eq(running & condition)
+            with m.If(registers["COMMAND"].clear_counters):
+                m.d.sync += total.eq(0)
+            with m.Elif(counts):
+                m.d.sync += total.eq(total + 1)
+            m.d.comb += registers[name].eq(total)
+        return m
+
+    def _supervise(
+        self,
+        m: Module,
+        registers: RegisterFile,
+        queue: JobQueue,
+        reader: Reader,
+        writer: Writer,
+        halt: Signal,
+    ) -> Value:
+        """Start and end jobs, and raise their events. Return whether one is running."""
+        events, command = registers["EVENTS"], registers["COMMAND"]
+        quiet = ~reader.busy & ~writer.busy
+        causes = Signal(data.StructLayout({"read_error": 1, "write_error": 1, "aborted": 1}))
+        arising = Cat(reader.error, writer.error, command.abort)
+        m.d.sync += causes.eq(Value.cast(causes) | arising)
+        must_stop = Value.cast(causes).any()
+
+        with m.FSM() as fsm:
+            with m.State("idle"):
+                with m.If(must_stop):
+                    m.d.sync += halt.eq(1)
+                    m.next = "stopping"
+                with m.Else():
+                    m.d.comb += queue.advance.eq(1)
+                    with m.If(queue.launch):
+                        m.next = "running"
+            with m.State("running"):
+                with m.If(must_stop):
+                    m.d.sync += halt.eq(1)
+                    m.next = "stopping"
+                with m.Elif(quiet):
+                    m.d.comb += events.done.eq(1)
+                    m.next = "idle"
+            with m.State("stopping"):
+                with m.If(quiet):
+                    m.d.comb += [events[name].eq(causes[name]) for name in causes.shape().members]
+                    m.d.sync += [causes.eq(arising), halt.eq(0)]
+                    m.next = "idle"
+
+        idle = fsm.ongoing("idle")
+        m.d.comb += [
+            events.bad_format.eq(queue.refused.format),
+            events.bad_shape.eq(queue.refused.sizes),
+            events.misaligned.eq(queue.refused.alignment),
+            events.queue_overflow.eq(queue.overflow),
+            registers["STATUS"].busy.eq(~idle | queue.full | must_stop),
+            registers["STATUS"].queue_full.eq(queue.full),
+            # A job that has nothing to wait for leaves the queue in a few cycles. A second start
+            # waits for that, instead of finding the queue full.
+            registers.hold.eq(idle & queue.full),
+        ]
+        return fsm.ongoing("running")
+
+    def constants(self) -> Mapping[str, int]:
+        offsets = {f"REG_{name}": register.offset for name, register in self.registers.items()}
+        return {**core_constants(self.config.core), "ADDR_BITS": self.config.addr_bits, **offsets}
+
+    def port_notes(self) -> Mapping[str, str]:
+        return {
+            "s_axil_*": "AXI4-Lite slave, for the registers.",
+            "m_axi_*": "AXI4 master, for weights, inputs and results.",
+            "irq": "High while an event is set in both EVENTS and IRQ_ENABLE.",
+        }
+
+    def extra_files(self, prefix: str) -> Mapping[str, str]:
+        return software_files(self.config, prefix)

@@ -1,0 +1,150 @@
+"""The engine's registers. The hardware, the C header, the page and the JSON all come from here."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from quantloom.engine.config import MAX_ROWS, EngineConfig
+from quantloom.formats.description import CODE_BITS
+
+WORD_BITS = 32
+WINDOW_BITS = 12
+"""The registers lie in a window of 4 KiB."""
+IDENTITY = int.from_bytes(b"QLOM", "big")
+VERSION = 1
+
+
+class Access(Enum):
+    """How software may use a register."""
+
+    CONSTANT = "constant"
+    READ = "read"
+    READ_WRITE = "read, write"
+    WRITE = "write"
+    CLEAR = "read, write 1 to clear"
+
+
+@dataclass(frozen=True)
+class Field:
+    """Some bits of a register. Fields follow each other from bit 0."""
+
+    name: str
+    meaning: str
+    bits: int = 1
+
+
+@dataclass(frozen=True)
+class Register:
+    """One 32-bit word, of which the low `bits` exist. The rest read as zero."""
+
+    name: str
+    offset: int
+    access: Access
+    meaning: str
+    fields: tuple[Field, ...] = ()
+    bits: int = WORD_BITS
+    value: int = 0
+    """What it reads after reset."""
+
+    @property
+    def width(self) -> int:
+        return sum(field.bits for field in self.fields) if self.fields else self.bits
+
+    def shift(self, name: str) -> int:
+        """Return the lowest bit of a field."""
+        index = [field.name for field in self.fields].index(name)
+        return sum(field.bits for field in self.fields[:index])
+
+    def mask(self, *names: str) -> int:
+        """Return the bits of these fields."""
+        return sum((1 << f.bits) - 1 << self.shift(f.name) for f in self.fields if f.name in names)
+
+
+EVENTS = (
+    Field("done", "A job ended well, and all of its results are in memory."),
+    Field("bad_format", "A job was refused: its format is not built in."),
+    Field("bad_shape", "A job was refused: a size is zero or too large, or splits a block."),
+    Field("misaligned", "A job was refused: an input or result is not aligned to the bus."),
+    Field("read_error", "A job was stopped: memory answered a read with an error."),
+    Field("write_error", "A job was stopped: memory answered a write with an error."),
+    Field("queue_overflow", "A start was ignored, since the queue was full. Other jobs go on."),
+    Field("aborted", "An abort is complete: no burst of the jobs that it dropped is open."),
+)
+
+_COMMAND = (
+    Field("start", "Queue the job that the job registers describe. They may change right after."),
+    Field("abort", "Drop the running and the queued job. It wins over a start in the same write."),
+    Field("clear_counters", "Set the three cycle counters to zero."),
+)
+_STATUS = (
+    Field("busy", "A job is running or queued, or an abort is not yet complete."),
+    Field("queue_full", "A job is waiting in the queue, which holds one."),
+)
+_FLAGS = (
+    Field("inexact", "A term had bits below the accumulator's window."),
+    Field("overflow", "A result is infinite."),
+    Field("invalid", "A result is NaN."),
+)
+_SHAPE = (
+    Field("lanes", "Block weights a cycle.", 8),
+    Field("bus_bytes", "Bytes in a word of the memory bus.", 8),
+    Field("vectors", "The most input vectors of a job.", 8),
+    Field("addr_bits", "The width of a memory address.", 8),
+)
+
+
+def register_map(config: EngineConfig) -> dict[str, Register]:
+    """Return the registers of that engine, by name. Offsets are the same in every engine."""
+    core = config.core
+    shape = int.from_bytes(
+        bytes([core.lanes, core.bus_bytes, core.vectors, config.addr_bits]), "little"
+    )
+    formats = sum(1 << format.code for format in core.formats)
+
+    def constant(name: str, offset: int, meaning: str, value: int) -> Register:
+        return Register(name, offset, Access.CONSTANT, meaning, value=value)
+
+    def setting(name: str, offset: int, meaning: str, bits: int = WORD_BITS) -> Register:
+        return Register(name, offset, Access.READ_WRITE, meaning, bits=bits)
+
+    def address(name: str, offset: int, meaning: str) -> list[Register]:
+        low = min(config.addr_bits, WORD_BITS)
+        return [
+            setting(f"{name}_LOW", offset, f"The address of {meaning}.", low),
+            setting(f"{name}_HIGH", offset + 4, "Its bits from 32 up.", config.addr_bits - low),
+        ]
+
+    registers = [
+        constant("IDENTITY", 0x00, "The letters QLOM.", IDENTITY),
+        constant("VERSION", 0x04, "The version of this register map.", VERSION),
+        Register("SHAPE", 0x08, Access.CONSTANT, "How the engine was built.", _SHAPE, value=shape),
+        constant(
+            "BUFFER_BYTES", 0x0C, "The longest row; half for 16-bit floats.", core.buffer_bytes
+        ),
+        Register("COMMAND", 0x10, Access.WRITE, "Each 1 acts once.", _COMMAND),
+        Register("STATUS", 0x14, Access.READ, "What the engine is doing.", _STATUS),
+        Register("EVENTS", 0x18, Access.CLEAR, "What has happened.", EVENTS),
+        setting("IRQ_ENABLE", 0x1C, "`irq` is high while one of these EVENTS is set.", len(EVENTS)),
+        Register("FLAGS", 0x20, Access.CLEAR, "The numeric flags of all results so far.", _FLAGS),
+        setting("FORMAT", 0x40, "The weights' type, by its GGUF id."),
+        setting("ROWS", 0x44, f"Rows of the matrix, from 1 to {MAX_ROWS:,}."),
+        setting("COLUMNS", 0x48, "Weights in a row."),
+        setting("VECTORS", 0x4C, "Input vectors to multiply in this pass."),
+        *address("WEIGHTS", 0x50, "the weights, at any byte"),
+        *address("INPUTS", 0x58, "the first input vector, aligned to the bus"),
+        *address("RESULTS", 0x60, "the first vector's FP32 results, aligned to the bus"),
+        setting("INPUT_STRIDE", 0x68, "Bytes from one input vector to the next, aligned too."),
+        setting("RESULT_STRIDE", 0x6C, "Bytes from one vector's results to the next, aligned too."),
+        Register("WORKING", 0x80, Access.READ, "Cycles of jobs that waited for nothing."),
+        Register("READ_WAIT", 0x84, Access.READ, "Cycles of jobs that waited for reads."),
+        Register("WRITE_WAIT", 0x88, Access.READ, "Cycles of jobs that waited for writes."),
+        *(
+            constant(
+                f"FORMATS{word}",
+                0xA0 + 4 * word,
+                f"Bit n is set if format {WORD_BITS * word} + n is built in.",
+                (formats >> WORD_BITS * word) % (1 << WORD_BITS),
+            )
+            for word in range((1 << CODE_BITS) // WORD_BITS)
+        ),
+    ]
+    return {register.name: register for register in registers}

@@ -1,0 +1,44 @@
+"""How long a matrix product takes: at best, and on the engine."""
+
+from quantloom.engine.config import HALF_BYTES, INPUT_BLOCK, MAX_ROWS, CoreConfig
+from quantloom.formats import FloatFormat, Format
+
+DEFAULT_LATENCY = 30
+"""Cycles from a request to memory to its answer."""
+
+_PLANNING = 28
+"""Of the first job only; later ones are planned while another runs."""
+_FILL_AND_DRAIN = {True: 40, False: 60}
+"""Of each job's pipelines, for float types and for block types. Measured in simulation."""
+
+
+def roofline_cycles(
+    config: CoreConfig, format: Format, rows: int, columns: int, vectors: int = 1
+) -> int:
+    """Return `max(weights / lanes, weight bytes / bus bytes)` times the passes over the weights."""
+    weights = rows * columns
+    size = weights // format.weights * format.bytes
+    one_pass = max(-(-weights // config.lanes), -(-size // config.bus_bytes))
+    return one_pass * -(-vectors // config.vectors)
+
+
+def predict_cycles(
+    config: CoreConfig,
+    format: Format,
+    rows: int,
+    columns: int,
+    vectors: int = 1,
+    latency: int = DEFAULT_LATENCY,
+) -> int:
+    """Estimate the engine's cycles from start to interrupt, for a latency that it can hide."""
+    is_float = isinstance(format, FloatFormat)
+    passes, tiles = -(-vectors // config.vectors), -(-rows // MAX_ROWS)
+    if is_float:
+        load = -(-columns * HALF_BYTES // config.bus_bytes)
+        multiply = passes * rows * load
+    else:
+        load = columns // INPUT_BLOCK * (INPUT_BLOCK // config.bus_bytes + 1)
+        multiply = roofline_cycles(config, format, rows, columns, vectors)
+    # A job waits for memory twice: for its first read, and for the answer to its last write.
+    waits = passes * (2 * latency + _FILL_AND_DRAIN[is_float])
+    return _PLANNING + multiply + tiles * (vectors * load + waits)

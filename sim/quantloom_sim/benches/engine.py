@@ -1,0 +1,97 @@
+"""The bench that runs one matrix product on the engine, split into jobs as the C driver does."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import cocotb
+import numpy as np
+from cocotb.simtime import get_sim_time
+from cocotb.triggers import ClockCycles, Timer
+
+from quantloom.engine.config import MAX_ROWS
+from quantloom_sim.benches import harness
+from quantloom_sim.benches.engine_driver import EngineDriver, start_engine
+from quantloom_sim.runners.engine_job import EngineJob, EngineReply, MemoryImage
+from quantloom_sim.runners.stream_job import PATIENCE
+
+_CYCLES_BETWEEN_REPORTS = 512
+_TILE_ROWS = MAX_ROWS // 4 * 4
+"""The results of so many rows end on a word of any bus."""
+
+
+def _now() -> int:
+    return int(get_sim_time("ns")) // harness.CLOCK_PERIOD_NS
+
+
+def _parts(image: MemoryImage, vectors_at_once: int) -> Iterator[EngineJob]:
+    job = image.job
+    for vector in range(0, job.vectors, vectors_at_once):
+        for row in range(0, job.rows, _TILE_ROWS):
+            yield replace(
+                job,
+                rows=min(job.rows - row, _TILE_ROWS),
+                vectors=min(job.vectors - vector, vectors_at_once),
+                weights=job.weights + row * image.row_bytes,
+                inputs=job.inputs + vector * job.input_stride,
+                results=job.results + vector * job.result_stride + 4 * row,
+            )
+
+
+async def _multiply(driver: EngineDriver, image: MemoryImage) -> int:
+    """Keep the queue filled, and return the cycles from the first start to the last interrupt."""
+    shape = driver.registers["SHAPE"]
+    vectors_at_once = (await driver.read("SHAPE") & shape.mask("vectors")) >> shape.shift("vectors")
+    await driver.write("IRQ_ENABLE", 2**32 - 1)
+    started = interrupted = 0
+
+    async def wait_while(status: str) -> None:
+        nonlocal interrupted
+        while status in await driver.fields("STATUS") or harness.known(driver.irq):
+            await driver.interrupt()
+            interrupted = _now()
+            if events := await driver.take_events() - {"done"}:
+                harness.fault(f"the engine reported {', '.join(sorted(events))}")
+
+    for part in _parts(image, vectors_at_once):
+        await driver.describe(part)
+        await wait_while("queue_full")
+        await driver.command("start")
+        started = started or _now()
+    await wait_while("busy")
+    return interrupted - started
+
+
+async def _watch(image: MemoryImage, stall: float) -> None:
+    """Report progress, and end a run that takes longer than even one byte a cycle would."""
+    job = image.job
+    work = job.vectors * ((job.rows + 1) * max(job.columns, image.row_bytes) + PATIENCE)
+    for _ in range(int(work / (1 - stall)) // _CYCLES_BETWEEN_REPORTS):
+        await Timer(_CYCLES_BETWEEN_REPORTS * harness.CLOCK_PERIOD_NS, "ns")
+        harness.report_progress(_CYCLES_BETWEEN_REPORTS)
+    harness.fault("the engine hung")
+
+
+@cocotb.test()
+async def multiply(dut: Any) -> None:
+    """Run the image's job, and reply with the memory afterwards."""
+    image: MemoryImage
+    simulation, (registers, image) = harness.request()
+    driver = await start_engine(dut, registers)
+    if simulation.stall:
+        driver.stall_every_channel(simulation.stall, simulation.seed)
+    driver.memory.write(image.base, image.data.tobytes())
+    cocotb.start_soon(_watch(image, simulation.stall))
+
+    if simulation.reset_at:
+        await driver.describe(next(_parts(image, 1)))
+        await driver.command("start")
+        await ClockCycles(dut.clk, simulation.reset_at)
+        if "busy" not in await driver.fields("STATUS"):
+            harness.fault("the run was over before its reset")
+        await harness.reset(dut)
+    cycles = await _multiply(driver, image)
+
+    reply = EngineReply(cycles, await driver.read("FLAGS"), await driver.counters())
+    after = np.frombuffer(driver.memory.read(image.base, image.data.size), np.uint8)
+    harness.reply((after, reply))

@@ -1,0 +1,79 @@
+"""`quantloom matmul`."""
+
+import argparse
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from quantloom.engine import DEFAULT_LATENCY
+from quantloom.formats import EXTRAS
+from quantloom.tools.files import check_output_path
+from quantloom_sim.cli import options
+from quantloom_sim.cli.report import Report, mismatch_report, table
+from quantloom_sim.cli.units import core
+from quantloom_sim.models.arrays import load_array, save_array
+from quantloom_sim.models.gguf_file import open_model
+from quantloom_sim.models.gguf_writer import write_matrix
+from quantloom_sim.runners.matmul import matmul
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a GGUF model, or its first shard")
+    parser.add_argument("--tensor", required=True, metavar="NAME", help="the weights W")
+    parser.add_argument("--expert", type=int, metavar="N", help="of a three-dimensional tensor")
+    parser.add_argument("--input", type=Path, required=True, metavar="X.npy", help="(K) or (N, K)")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="Y.npy")
+    parser.add_argument(
+        "--latency",
+        type=int,
+        metavar="CYCLES",
+        help=f"of the native simulator's memory (default {DEFAULT_LATENCY})",
+    )
+    options.add_simulation_options(parser)
+    options.add_options(parser, core.OPTIONS)
+
+
+def run(args: argparse.Namespace) -> Report:
+    check_output_path(args.output)
+    simulation = options.simulation_from(args)
+    matrix = open_model(args.file).matrix(args.tensor, args.expert)
+    x = load_array(args.input)
+    given = options.given_options(args, core.OPTIONS)
+    if matrix.type in (extra.name for extra in EXTRAS):
+        given.setdefault("formats", ("all", matrix.type))
+    result = matmul(matrix, x, core.config_from(given), simulation, latency=args.latency)
+    save_array(args.output, result.values)
+
+    mismatches, first = result.comparison.mismatches, result.comparison.first
+    data = {
+        "mismatches": mismatches,
+        "cycles": result.cycles,
+        "roofline_cycles": result.roofline_cycles,
+        "flags": result.flags,
+        "simulator": simulation.simulator,
+        "counters": dataclasses.asdict(result.counters),
+    }
+    share = result.roofline_cycles / result.cycles
+    lines = [
+        ("weights", f"{matrix.name}: {matrix.type}, {matrix.rows:,} x {matrix.columns:,}"),
+        ("results", f"{result.values.size:,} in {args.output}"),
+        ("mismatches", mismatches),
+        ("cycles", f"{result.cycles:,}, simulated in {simulation.simulator}"),
+        ("roofline", f"{result.roofline_cycles:,} cycles, so {share:.1%} of its speed"),
+        ("flags", ", ".join(result.flags) or "none"),
+    ]
+    report = Report(data, table(lines))
+    if first is None:
+        return report
+
+    def save_case(folder: Path) -> list[object]:
+        vector, row = first.place
+        write_matrix(folder / "row.gguf", matrix.take_rows(row, row + 1))
+        save_array(folder / "x.npy", np.atleast_2d(x)[vector])
+        words: list[object] = ["matmul", folder / "row.gguf", f"--tensor={matrix.name}"]
+        words += ["--input", folder / "x.npy", "-o", folder / "y.npy"]
+        words += ["--sim", simulation.simulator]
+        return [*words, *options.option_words({**given, "latency": args.latency})]
+
+    return mismatch_report(report, first, save_case)

@@ -1,0 +1,29 @@
+"""The core's options, which the engine and the commands that run it share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from quantloom.engine import Core, CoreConfig
+from quantloom_sim.cli.options import BUS_BYTES, LANES, PRESET, Option
+from quantloom_sim.cli.units.decoder import FORMAT_FILE, FORMATS, formats_from
+
+OPTIONS = (
+    PRESET,
+    FORMATS,
+    FORMAT_FILE,
+    LANES,
+    BUS_BYTES,
+    Option("--vectors", "input vectors in one pass over the weights", type=int, metavar="N"),
+    Option("--buffer-bytes", "activation buffer of each vector", type=int, metavar="N"),
+)
+_SIZES = ("lanes", "bus_bytes", "vectors", "buffer_bytes")
+
+
+def config_from(given: Mapping[str, Any]) -> CoreConfig:
+    """Return the core that the given options describe."""
+    sizes = {name: given[name] for name in _SIZES if name in given}
+    return CoreConfig.preset(given.get("preset", "small"), formats=formats_from(given), **sizes)
+
+
+def build(given: Mapping[str, Any]) -> Core:
+    return Core(config_from(given))

@@ -1,0 +1,68 @@
+"""`Y = X @ W.T` under the numeric contract, from the bytes that the hardware reads."""
+
+from collections.abc import Callable
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom_sim.golden.exact import Flags, sum_terms
+from quantloom_sim.golden.weights import Blocks, Floats, Split, split_weights
+
+GROUP = 16
+
+_FLOAT_TYPES = {"F16": np.dtype("<f2"), "BF16": np.dtype(ml_dtypes.bfloat16)}
+_WEIGHTS_AT_ONCE = 1 << 17
+"""Keeps the working arrays in the processor's cache, however tall the matrix."""
+
+
+def matmul(
+    type: str, weights: Blocks, inputs: Blocks, split: Callable[[Blocks], Split] | None = None
+) -> tuple[NDArray[np.float32], Flags]:
+    """Return results and flags, each [vectors, rows].
+
+    `weights` is [rows, row bytes]. `inputs` is [vectors, bytes]: Q8_0 for block types, otherwise
+    the weights' own type. `split` decodes a type that `split_weights` does not know.
+    """
+    if type in _FLOAT_TYPES:
+        x = _floats(type, inputs)
+    else:
+        x = _q8_0(inputs)
+        split = split or partial(split_weights, type)
+    values = np.empty((len(x), len(weights)), np.float32)
+    flags = np.empty(values.shape, np.uint8)
+    step = max(1, _WEIGHTS_AT_ONCE // x.shape[1])
+    for start in range(0, len(weights), step):
+        rows = slice(start, start + step)
+        parts = (_floats(type, weights[rows]), None) if split is None else split(weights[rows])
+        for vector, row in enumerate(x):
+            with np.errstate(invalid="ignore"):
+                terms = parts[0] * row if split is None else group_terms(parts, row)
+            values[vector, rows], flags[vector, rows] = sum_terms(terms)
+    return values, flags
+
+
+def group_terms(weights: Split, x: Floats) -> Floats:
+    """Return each row's terms: one for each group's scaled weights, and one for its minimum.
+
+    A group's products are whole multiples of one step and below 2^53 of them, so float64 adds
+    them exactly, in any order.
+    """
+    scaled, offset = weights
+    groups = x.reshape(-1, GROUP)
+
+    def dot(part: Floats) -> Floats:
+        terms: Floats = np.einsum("rgi,gi->rg", part.reshape(len(part), -1, GROUP), groups)
+        return terms
+
+    return dot(scaled) if offset is None else np.hstack([dot(scaled), -dot(offset)])
+
+
+def _floats(type: str, data: Blocks) -> Floats:
+    with np.errstate(invalid="ignore"):
+        return np.ascontiguousarray(data).view(_FLOAT_TYPES[type]).astype(np.float64)
+
+
+def _q8_0(data: Blocks) -> Floats:
+    return split_weights("Q8_0", data)[0]

@@ -1,0 +1,103 @@
+"""A matrix product laid out in the memory of a simulated engine."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom.errors import CheckFailed
+from quantloom.formats import Format
+
+Bytes = NDArray[np.uint8]
+
+_RESULT_BYTES = 4
+_GUARD_BYTES = 64
+_GUARD = 0xFD
+"""What surrounds every buffer. Read as a float or as a scale, it is NaN."""
+
+
+@dataclass(frozen=True)
+class EngineJob:
+    """The fields of the C driver's `ql_engine_job`, in its order."""
+
+    format: int
+    rows: int
+    columns: int
+    vectors: int
+    weights: int
+    inputs: int
+    results: int
+    input_stride: int
+    result_stride: int
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Where the engine says that its jobs' cycles went."""
+
+    working: int
+    read_wait: int
+    write_wait: int
+
+
+@dataclass(frozen=True)
+class EngineReply:
+    """What a bench saw of one product."""
+
+    cycles: int
+    """From the first start to the last interrupt."""
+    flags: int
+    counters: Counters
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryImage:
+    """A job, and the memory from `base` on that holds its buffers between guard bytes."""
+
+    job: EngineJob
+    row_bytes: int
+    base: int
+    data: Bytes
+
+    @classmethod
+    def of(
+        cls,
+        format: Format,
+        weights: Bytes,
+        inputs: Bytes,
+        bus_bytes: int,
+        *,
+        base: int = 0,
+        offset: int = 0,
+    ) -> "MemoryImage":
+        """Lay out `weights` [rows, bytes], `offset` bytes off the bus, and `inputs` [N, bytes]."""
+
+        def padded(size: int) -> int:
+            return size + -size % bus_bytes + _GUARD_BYTES
+
+        (rows, row_bytes), (vectors, input_bytes) = weights.shape, inputs.shape
+        input_stride, result_stride = padded(input_bytes), padded(_RESULT_BYTES * rows)
+        weights_at = _GUARD_BYTES + offset
+        inputs_at = padded(weights_at + weights.size)
+        results_at = inputs_at + vectors * input_stride
+        data = np.full(results_at + vectors * result_stride, _GUARD, np.uint8)
+        data[weights_at : weights_at + weights.size].reshape(weights.shape)[:] = weights
+        data[inputs_at:results_at].reshape(vectors, -1)[:, :input_bytes] = inputs
+        columns = row_bytes // format.bytes * format.weights
+        places = (base + place for place in (weights_at, inputs_at, results_at))
+        job = EngineJob(format.code, rows, columns, vectors, *places, input_stride, result_stride)
+        return cls(job, row_bytes, base, data)
+
+    def results(self, after: Bytes) -> NDArray[np.float32]:
+        """Return the results [vectors, rows] in the memory `after` a run, which changed no more."""
+        changed = after != self.data
+        self._result_bytes(changed)[:] = False
+        if changed.any():
+            address = self.base + int(changed.argmax())
+            raise CheckFailed(f"the engine wrote outside its results, at 0x{address:X}")
+        return self._result_bytes(after).copy().view(np.float32)
+
+    def _result_bytes(self, memory: NDArray[Any]) -> NDArray[Any]:
+        by_vector = memory[self.job.results - self.base :].reshape(self.job.vectors, -1)
+        return by_vector[:, : _RESULT_BYTES * self.job.rows]
