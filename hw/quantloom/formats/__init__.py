@@ -10,6 +10,7 @@ from quantloom.formats.extras import EXTRAS
 from quantloom.formats.registry import (
     Format,
     block_formats,
+    find_block_format,
     find_format,
     find_formats,
     known_formats,
@@ -33,6 +34,7 @@ __all__ = [
     "decode_groups",
     "decode_split",
     "encode",
+    "find_block_format",
     "find_format",
     "find_formats",
     "known_formats",

@@ -60,6 +60,15 @@ class Number:
     def __rsub__(self, other: int) -> "Number":
         return -self + other
 
+    def _unsupported(self, other: object) -> NoReturn:
+        raise InputError(
+            "a description has only +, - and *; slice bits as in x[4:8], join them with cat, "
+            "or index a Table with them"
+        )
+
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = _unsupported
+    __floordiv__ = __truediv__ = __mod__ = __pow__ = __rlshift__ = __rpow__ = _unsupported
+
     def __bool__(self) -> NoReturn:
         raise InputError("a description cannot branch on a block's bits; index a Table with them")
 

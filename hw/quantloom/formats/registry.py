@@ -54,6 +54,12 @@ def find_format(name: str, format_files: FormatFiles = ()) -> Format:
     return known[choose("format", name, known)]
 
 
+def find_block_format(name: str, format_files: FormatFiles = ()) -> BlockFormat:
+    """The same among block formats alone."""
+    known = {format.name: format for format in block_formats(known_formats(format_files).values())}
+    return known[choose("block format", name, known)]
+
+
 def find_formats(
     names: str | Iterable[str] | None = None, format_files: FormatFiles = ()
 ) -> tuple[Format, ...]:
@@ -73,6 +79,18 @@ def find_formats(
     if ALL in chosen:
         chosen |= {format.name for format in (*_GGUF_FORMATS, *own)}
     return tuple(format for name, format in known.items() if name in chosen)
+
+
+def documented_formats(
+    names: Iterable[str] | None = None, format_files: FormatFiles = ()
+) -> tuple[BlockFormat, ...]:
+    """For a reference page: the named formats, or else the files', or else all shipped ones."""
+    if names is None:
+        return tuple(_load(format_files)) or (*CATALOGUE, *EXTRAS)
+    if found := block_formats(find_formats(names, format_files)):
+        return found
+    choices = ", ".join(format.name for format in (*CATALOGUE, *EXTRAS))
+    raise InputError(f"F16 and BF16 are no block formats; choose from {choices}")
 
 
 def block_formats(formats: Iterable[Format]) -> tuple[BlockFormat, ...]:

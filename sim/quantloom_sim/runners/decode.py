@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from quantloom.decode import BlockDecoder, DecoderConfig
 from quantloom.errors import CheckFailed, InputError, require_range
-from quantloom.formats import CATALOGUE, GROUP, BlockFormat, DecodedGroups
+from quantloom.formats import BF16, CATALOGUE, F16, GROUP, BlockFormat, DecodedGroups
 from quantloom.formats.software import as_blocks, scale_values
 from quantloom_sim.golden.exact import INVALID, OVERFLOW, flag_names
 from quantloom_sim.models.format_lookup import format_of
@@ -93,6 +93,12 @@ def decode_matrix(
 ) -> DecodeResult:
     """Decode in RTL, round each weight once to float32, and check it. Then apply any `scale`."""
     config, simulation = config or DecoderConfig(CATALOGUE), simulation or Simulation()
+    if matrix.type in (F16.name, BF16.name, "F32"):
+        built = ", ".join(format.name for format in config.formats)
+        raise InputError(
+            f"tensor {matrix.name!r} is {matrix.type}, which has no blocks to decode; "
+            f"the decoder takes {built}"
+        )
     format = format_of(matrix, config.formats)
     assert isinstance(format, BlockFormat)
     decoder = BlockDecoder(config)

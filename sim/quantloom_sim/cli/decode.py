@@ -1,0 +1,92 @@
+"""`quantloom decode`."""
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from quantloom.decode import DecoderConfig
+from quantloom.errors import InputError
+from quantloom.formats import EXTRAS, find_block_format
+from quantloom.formats.registry import ALL
+from quantloom.tools.files import check_output_path
+from quantloom_sim.cli import options
+from quantloom_sim.cli.report import Report, mismatch_report, table
+from quantloom_sim.cli.units.decoder import OPTIONS, config_from, formats_from
+from quantloom_sim.models.arrays import save_array
+from quantloom_sim.models.gguf_file import open_model
+from quantloom_sim.models.gguf_writer import write_matrix
+from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.runners.decode import decode_matrix, read_blocks
+
+_SOURCES = {
+    "golden": "the golden model",
+    "reference": "the format's reference",
+    "description": "its description",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="a GGUF model, or bare blocks")
+    what = parser.add_mutually_exclusive_group(required=True)
+    what.add_argument("--tensor", metavar="NAME", help="the tensor of a GGUF model")
+    what.add_argument("--type", metavar="TYPE", help="the format of bare blocks")
+    parser.add_argument("--expert", type=int, metavar="N", help="which matrix of an expert tensor")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="W.npy", help="the weights, as float32"
+    )
+    options.add_simulation_options(parser)
+    options.add_options(parser, OPTIONS)
+
+
+def run(args: argparse.Namespace) -> Report:
+    given = options.given_options(args, OPTIONS)
+    check_output_path(args.output)
+    simulation = options.simulation_from(args)
+    matrix = _read(args, given)
+    result = decode_matrix(matrix, _config(matrix, given), simulation)
+    save_array(args.output, result.weights if args.type is None else result.weights.ravel())
+
+    mismatches, first = result.comparison.mismatches, result.comparison.first
+    lines: list[tuple[str, object]] = [
+        ("weights", f"{matrix.rows:,} x {matrix.columns:,} of {matrix.type}, in {args.output}"),
+        ("mismatches", f"{mismatches:,} against {_SOURCES[result.checked_against]}"),
+        ("cycles", f"{result.cycles:,} simulated; the roofline is {result.roofline_cycles:,}"),
+        ("flags", ", ".join(result.flags) or "none"),
+        ("simulator", simulation.simulator),
+    ]
+    data = {
+        "mismatches": mismatches,
+        "cycles": result.cycles,
+        "roofline_cycles": result.roofline_cycles,
+        "flags": result.flags,
+        "simulator": simulation.simulator,
+        "checked_against": result.checked_against,
+    }
+    report = Report(data, table(lines))
+    if first is None:
+        return report
+
+    def save_case(folder: Path) -> list[object]:
+        row = matrix.take_rows(first.place[0], first.place[0] + 1)
+        write_matrix(folder / "row.gguf", replace(row, name="row"))
+        files = [folder / "row.gguf", "--tensor", "row", "-o", folder / "row.npy"]
+        return ["decode", *files, "--sim", simulation.simulator, *options.option_words(given)]
+
+    return mismatch_report(report, first, save_case)
+
+
+def _read(args: argparse.Namespace, given: Mapping[str, Any]) -> PackedMatrix:
+    if args.type is None:
+        return open_model(args.file).matrix(args.tensor, args.expert)
+    if args.expert is not None:
+        raise InputError("bare blocks have no experts; --expert goes with --tensor")
+    return read_blocks(args.file, find_block_format(args.type, given.get("format_file", ())))
+
+
+def _config(matrix: PackedMatrix, given: Mapping[str, Any]) -> DecoderConfig:
+    """The decoder that was asked for. By default it has the matrix's format, even an extra."""
+    if "formats" not in given and matrix.type in (format.name for format in EXTRAS):
+        given = {**given, "formats": (ALL, matrix.type)}
+    return config_from(given, formats_from(given))

@@ -1,0 +1,36 @@
+"""`quantloom reference`."""
+
+import argparse
+from pathlib import Path
+
+from quantloom.formats.reference import reference_page
+from quantloom.formats.registry import documented_formats
+from quantloom.tools.files import replacing
+from quantloom_sim.cli.options import Option, add_options, names
+from quantloom_sim.cli.report import Report
+from quantloom_sim.cli.units.decoder import FORMAT_FILE
+
+_FORMATS = Option(
+    "--formats",
+    "the formats to describe (default: those of each --format-file, or else all shipped ones)",
+    type=names,
+    metavar="Q4_0,Q6_K",
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="PAGE.md", help="write it here instead of printing it"
+    )
+    add_options(parser, [_FORMATS, FORMAT_FILE])
+
+
+def run(args: argparse.Namespace) -> Report:
+    formats = documented_formats(args.formats, args.format_file or ())
+    page = reference_page(formats)
+    data = {"formats": [format.name for format in formats], "page": page}
+    if args.output is None:
+        return Report(data, page.removesuffix("\n"))
+    with replacing(args.output) as draft:
+        draft.write_text(page, encoding="utf-8")
+    return Report(data, f"Wrote {', '.join(data['formats'])} to {args.output}")

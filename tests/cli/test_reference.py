@@ -1,0 +1,23 @@
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_page_in_the_docs_is_up_to_date(cli):
+    assert cli("reference", "-o", "page.md").status == 0
+    stale = "run `quantloom reference -o docs/formats.md`"
+    assert Path("page.md").read_text() == (ROOT / "docs/formats.md").read_text(), stale
+
+
+def test_a_format_file_gets_a_page_of_its_own(cli):
+    result = cli("reference", "--format-file", ROOT / "examples/formats/nf3.py", "--json").json
+    assert result["formats"] == ["NF3"]
+    for part in ("3.5 bits a weight", " 12 B ", "`d * q`", "b.codes.part(3, i)", "| 16 to 31 |"):
+        assert part in result["page"]
+
+
+def test_floats_have_no_page(cli):
+    result = cli("reference", "--formats", "f16", "-o", "page.md")
+    assert result.status == 2
+    assert "Q4_0" in result.err
+    assert not Path("page.md").exists()
