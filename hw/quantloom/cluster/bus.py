@@ -59,17 +59,17 @@ class Link(Protocol):
     """To make room, the dirty `victim_line` must be written back."""
     victim_line: Signal
     has_line: Signal
-    """The cache has the line that the bus showed in the cycle before."""
+    """The cache has the line that was matched in the cycle before."""
     has_dirty_line: Signal
     snooped: Signal
     """Another cache gets that line now."""
     granted: Signal
     """This cache gets it now."""
     lend: Signal
-    """Put word `next_word` of that line, or of the victim, on `lent_data` in the next cycle."""
+    """Put word `read_word` of that line, or of the victim, on `lent_data` in the next cycle."""
     lent_data: Signal
     fill: Signal
-    """Write `data` to word `word` of the line."""
+    """Write `data` to word `fill_word` of the line."""
     done: Signal
 
 
@@ -103,8 +103,10 @@ class Broadcast(Protocol):
     """Some cache has the line already."""
     dirty: Signal
     """It is newer there than in memory."""
-    word: Signal
-    next_word: Signal
+    matching: Signal
+    """The caches compare their tags with `line`, and must not change meanwhile."""
+    read_word: Signal
+    fill_word: Signal
     data: Signal
 
 
@@ -115,8 +117,9 @@ def broadcast_signature(config: LockConfig) -> wiring.Signature:
             "exclusive": Out(1),
             "shared": Out(1),
             "dirty": Out(1),
-            "word": Out(range(config.words)),
-            "next_word": Out(range(config.words)),
+            "matching": Out(1),
+            "read_word": Out(range(config.words)),
+            "fill_word": Out(range(config.words)),
             "data": Out(config.word_bits),
         }
     )
@@ -128,24 +131,29 @@ def select(one_hot: Value, choices: Iterable[Value]) -> Value:
 
 
 def lowest_bit(bits: Value) -> Value:
-    return (bits & -bits)[: len(bits)]
+    return Cat(bit & ~bits[:n].any() for n, bit in enumerate(bits))
 
 
 class BusPhase(enum.IntEnum, shape=3):
     IDLE = 0
     SHOW = 1
-    JUDGE = 2
-    EVICT = 3
-    FILL = 4
+    MATCH = 2
+    GRANT = 3
+    EVICT = 4
+    FILL = 5
+    FINISH = 6
 
 
 class Bus(Component):
     """Serves one request at a time, taking the requesters in turn.
 
-    A request is shown for a cycle and judged in the next. If it is parked, the bus is free again.
-    Otherwise every cache changes state in that one cycle, so no line is ever in between two states.
-    Then data moves, a word a cycle: first a dirty victim to memory, then the line itself from a
-    cache that has it, or else from memory. A dirty line that becomes shared also goes to memory.
+    A request is shown for a cycle, and in the next the caches match it and the WaitQueue judges it.
+    If it is parked, the third cycle is its last. Otherwise every cache changes state in that one
+    cycle, so no line is ever between two states. Then data moves, a word a cycle: first a dirty
+    victim to memory, then the line itself from a cache that has it, or else from memory. A dirty
+    line that becomes shared also goes to memory.
+
+    The caches lie far apart on a chip, so each of these steps starts from registers.
     """
 
     links: Sequence[Link]
@@ -162,9 +170,13 @@ class Bus(Component):
         self.phase = Signal(BusPhase)
         self.owner = Signal(count, init=1)
         """Who has the bus, or had it last; one bit each."""
+        self.grants = Signal()
         self.supplier = Signal(count, reset_less=True)
         self.flushes = Signal(reset_less=True)
         self.victim_line = Signal(config.line_bits, reset_less=True)
+        self.word = Signal(range(config.words))
+        """The word that is being fetched or written back."""
+        self.delivers = Signal()
         super().__init__(
             {
                 "links": In(link_signature(config)).array(count),
@@ -181,45 +193,44 @@ class Bus(Component):
         m = Module()
         links, broadcast, phase, owner = self.links, self.broadcast, self.phase, self.owner
 
-        sharers = Signal.like(owner, init=0)
-        served, moves, finished = Signal(), Signal(), Signal()
-        judges, evicts, fills = (
-            phase == step for step in (BusPhase.JUDGE, BusPhase.EVICT, BusPhase.FILL)
-        )
+        sharers, moves = Signal(len(links)), Signal()
         upgrades = (sharers & owner).any()
-        last_word = broadcast.word == self.config.words - 1
+        last_word = self.word == self.config.words - 1
         m.d.comb += [
             self.shows.eq(phase == BusPhase.SHOW),
+            broadcast.matching.eq(phase == BusPhase.MATCH),
             sharers.eq(Cat(link.has_line for link in links)),
             broadcast.shared.eq(sharers.any()),
             broadcast.dirty.eq(Cat(link.has_dirty_line for link in links).any()),
-            served.eq(judges & ~self.park),
-            finished.eq((served & upgrades) | (fills & moves & last_word)),
         ]
+        m.d.sync += self.grants.eq(broadcast.matching & ~self.park)
+        moving = phase.matches(BusPhase.EVICT, BusPhase.FILL)
         for n, link in enumerate(links):
-            # Whoever may be asked for data reads ahead while the request is judged.
-            lends = Mux(judges, sharers[n], self.supplier[n]) | owner[n]
             m.d.comb += [
-                link.granted.eq(served & owner[n]),
-                link.snooped.eq(served & ~owner[n]),
-                link.lend.eq((served | evicts | fills) & lends),
-                link.fill.eq(fills & moves & owner[n]),
-                link.done.eq(finished & owner[n]),
+                link.granted.eq(self.grants & owner[n]),
+                link.snooped.eq(self.grants & ~owner[n]),
+                link.fill.eq(self.delivers & owner[n]),
+                link.done.eq(owner[n] & ((self.grants & sharers[n]) | (phase == BusPhase.FINISH))),
             ]
+            # Whoever may be asked for data reads the first word ahead.
+            is_source = Mux(self.grants, sharers[n], self.supplier[n]) | owner[n]
+            m.d.comb += link.lend.eq((self.grants | moving) & is_source)
 
-        with m.If(self.shows):
-            m.d.sync += phase.eq(BusPhase.JUDGE)
-        with m.If(judges):
-            needs_room = select(owner, (link.evicts for link in links))
+        with m.If(self.grants):
             m.d.sync += [
-                phase.eq(Mux(needs_room, BusPhase.EVICT, BusPhase.FILL)),
                 self.victim_line.eq(select(owner, (link.victim_line for link in links))),
                 self.supplier.eq(lowest_bit(sharers)),
                 self.flushes.eq(broadcast.dirty & ~broadcast.exclusive),
             ]
-        with m.If(evicts & moves & last_word):
-            m.d.sync += phase.eq(BusPhase.FILL)
-        with m.If((phase == BusPhase.IDLE) | (judges & self.park) | finished):
+        with m.If(self.shows | broadcast.matching):
+            m.d.sync += phase.eq(Mux(self.shows, BusPhase.MATCH, BusPhase.GRANT))
+        with m.Elif(self.grants & ~upgrades):
+            needs_room = select(owner, (link.evicts for link in links))
+            m.d.sync += phase.eq(Mux(needs_room, BusPhase.EVICT, BusPhase.FILL))
+        with m.Elif(moving):
+            with m.If(moves & last_word):
+                m.d.sync += phase.eq(Mux(phase == BusPhase.EVICT, BusPhase.FILL, BusPhase.FINISH))
+        with m.Else():
             self._arbitrate(m)
         self._move_data(m, moves, last_word)
         return m
@@ -227,43 +238,43 @@ class Bus(Component):
     def _arbitrate(self, m: Module) -> None:
         """Give the bus to the first requester after its last owner."""
         links, owner = self.links, self.owner
-        asking, later, chosen = (
-            Signal(len(links), name=name) for name in ("asking", "later", "chosen")
-        )
-        just_served = Mux(self.phase == BusPhase.IDLE, 0, owner)
+        asking, later, chosen = Signal(len(links)), Signal(len(links)), Signal(len(links))
+        just_served = Mux(self.grants, owner, 0)
         m.d.comb += [
             asking.eq(Cat(link.request for link in links) & ~self.asleep & ~just_served),
             later.eq(asking & Cat(owner[:n].any() for n in range(len(links)))),
-            chosen.eq(lowest_bit(Mux(later.any(), later, asking))),
+            chosen.eq(Mux(later.any(), lowest_bit(later), lowest_bit(asking))),
         ]
-        m.d.sync += self.phase.eq(Mux(asking.any(), BusPhase.SHOW, BusPhase.IDLE))
         with m.If(asking.any()):
-            numbers = (Value.cast(n) for n in range(len(links)))
-            exclusive = select(chosen, (link.request_exclusive for link in links))
-            m.d.sync += [
-                owner.eq(chosen),
-                self.requester.eq(select(chosen, numbers)),
-                self.broadcast.line.eq(select(chosen, (link.request_line for link in links))),
-                self.broadcast.exclusive.eq(exclusive),
-            ]
+            m.d.sync += owner.eq(chosen)
+        exclusive = select(chosen, (link.request_exclusive for link in links))
+        m.d.sync += [
+            self.phase.eq(Mux(asking.any(), BusPhase.SHOW, BusPhase.IDLE)),
+            self.requester.eq(select(chosen, map(Value.cast, range(len(links))))),
+            self.broadcast.line.eq(select(chosen, (link.request_line for link in links))),
+            self.broadcast.exclusive.eq(exclusive),
+        ]
 
     def _move_data(self, m: Module, moves: Signal, last_word: Value) -> None:
         broadcast, memory = self.broadcast, self.memory
         evicts, fills = self.phase == BusPhase.EVICT, self.phase == BusPhase.FILL
         from_cache = self.supplier.any()
-        source = Mux(evicts, self.owner, self.supplier)
-        lent_data = Signal.like(memory.dat_w)
+        lent_data = [link.lent_data for link in self.links]
+        flusher = Mux(evicts, self.owner, Mux(fills & self.flushes, self.supplier, 0))
         m.d.comb += [
-            lent_data.eq(select(source, (link.lent_data for link in self.links))),
             memory.cyc.eq(evicts | (fills & (~from_cache | self.flushes))),
             memory.stb.eq(memory.cyc),
             memory.we.eq(evicts | (fills & self.flushes)),
-            memory.adr.eq(Cat(broadcast.word, Mux(evicts, self.victim_line, broadcast.line))),
+            memory.adr.eq(Cat(self.word, Mux(evicts, self.victim_line, broadcast.line))),
             memory.sel.eq(-1),
-            memory.dat_w.eq(Mux(memory.we, lent_data, 0)),
+            memory.dat_w.eq(select(flusher, lent_data)),
             memory.cti.eq(Mux(last_word, CTI_END_OF_BURST, CTI_INCREMENTING)),
             moves.eq(Mux(memory.cyc, memory.ack, fills)),
-            broadcast.data.eq(Mux(from_cache, lent_data, memory.dat_r)),
-            broadcast.next_word.eq(Mux(moves, broadcast.word + 1, broadcast.word)),
+            broadcast.read_word.eq(Mux(moves, self.word + 1, self.word)),
         ]
-        m.d.sync += broadcast.word.eq(broadcast.next_word)
+        m.d.sync += [
+            self.word.eq(broadcast.read_word),
+            self.delivers.eq(fills & moves),
+            broadcast.fill_word.eq(self.word),
+            broadcast.data.eq(Mux(from_cache, select(self.supplier, lent_data), memory.dat_r)),
+        ]

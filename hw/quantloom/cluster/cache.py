@@ -15,6 +15,7 @@ from quantloom.cluster.bus import (
 )
 from quantloom.lock import LockConfig
 from quantloom.lock.ports import CachePort, port_signature
+from quantloom.lock.shadow import Ram
 from quantloom.unit import Component
 
 
@@ -53,12 +54,16 @@ class Way:
         # In registers, since reset must invalidate them.
         self.states = Signal(2 * sets, name=f"{name}_states")
         tag = unsigned(config.line_bits - exact_log2(sets))
-        self.tags = memory.Memory(shape=tag, depth=sets, init=[])
+        self.tags: Ram = memory.Memory(shape=tag, depth=sets, init=[])
         self.tag_writer = self.tags.write_port()
         self.core_tag = self.tags.read_port()
         self.bus_tag = self.tags.read_port()
-        self.words = memory.Memory(
-            shape=unsigned(config.word_bits), depth=sets * config.words, init=[]
+        # No word that is read while it is written is ever used, so a block RAM needs no bypass.
+        self.words: Ram = memory.Memory(
+            shape=unsigned(config.word_bits),
+            depth=sets * config.words,
+            init=[],
+            attrs={"no_rw_check": "1"},
         )
         self.writer = self.words.write_port(granularity=8)
         self.reader = self.words.read_port()
@@ -87,8 +92,9 @@ class Cache(Component):
 
     def __init__(self, config: LockConfig, sets: int, ways: int) -> None:
         self.config = config
-        self._sets, self._set_bits = sets, exact_log2(sets)
+        self._set_bits = exact_log2(sets)
         self.ways = [Way(config, sets, f"way_{n}") for n in range(ways)]
+        self.used_last: Ram = memory.Memory(shape=unsigned(ways), depth=sets, init=[])
         self.phase = Signal(CachePhase)
         self.core_set = Signal(range(sets))
         """The set whose tags the core's read ports show."""
@@ -97,7 +103,7 @@ class Cache(Component):
         self.old_word = Signal(config.word_bits, reset_less=True)
         self.core_hits = Signal(ways)
         self.bus_hits = Signal(ways)
-        self.victim = Signal(ways)
+        self.victim = Signal(ways, reset_less=True)
         self.bus_way = Signal(ways, reset_less=True)
         """The way that the bus reads or fills."""
         self.changed_way = Signal(ways)
@@ -114,10 +120,10 @@ class Cache(Component):
             }
         )
 
-    def _set_of(self, line: Value) -> Value:
+    def set_of(self, line: Value) -> Value:
         return line[: self._set_bits]
 
-    def _tag_of(self, line: Value) -> Value:
+    def tag_of(self, line: Value) -> Value:
         return line[self._set_bits :]
 
     def elaborate(self, platform: object) -> Module:
@@ -135,41 +141,40 @@ class Cache(Component):
     def _look_up(self, m: Module) -> None:
         port, link, bus = self.port, self.link, self.broadcast
         line = self.config.line_of(port.address)
-        core_word = Cat(self.config.word_of(port.address), self._set_of(line))
-        bus_word = Cat(bus.next_word, self._set_of(bus.line))
+        core_word = Cat(self.config.word_of(port.address), self.set_of(line))
+        bus_word = Cat(bus.read_word, self.set_of(bus.line))
+        dirty_hits = []
         for n, way in enumerate(self.ways):
-            core_match = way.core_tag.data == self._tag_of(line)
-            bus_match = way.bus_tag.data == self._tag_of(bus.line)
+            core_match = way.core_tag.data == self.tag_of(line)
+            bus_match = way.bus_tag.data == self.tag_of(bus.line)
             m.d.comb += [
-                way.core_tag.addr.eq(self._set_of(line)),
+                way.core_tag.addr.eq(self.set_of(line)),
                 way.core_tag.en.eq(port.valid),
                 way.core_state.eq(way.state(self.core_set)),
                 self.core_hits[n].eq((way.core_state != Mesi.INVALID) & core_match),
-                way.bus_tag.addr.eq(self._set_of(bus.line)),
-                way.bus_state.eq(way.state(self._set_of(bus.line))),
-                self.bus_hits[n].eq((way.bus_state != Mesi.INVALID) & bus_match),
+                way.bus_tag.addr.eq(self.set_of(bus.line)),
+                way.bus_state.eq(way.state(self.set_of(bus.line))),
                 way.reader.addr.eq(Mux(link.lend, bus_word, core_word)),
             ]
+            m.d.sync += self.bus_hits[n].eq((way.bus_state != Mesi.INVALID) & bus_match)
+            dirty_hits.append((way.bus_state == Mesi.MODIFIED) & bus_match)
+        m.d.sync += link.has_dirty_line.eq(Cat(dirty_hits).any())
         with m.If(port.valid):
-            m.d.sync += self.core_set.eq(self._set_of(line))
+            m.d.sync += self.core_set.eq(self.set_of(line))
         m.d.sync += self.data_is_read.eq(port.valid & ~port.ready & ~link.lend)
 
-        bus_state = select(self.bus_hits, (way.bus_state for way in self.ways))
         m.d.comb += [
             link.request_line.eq(line),
             link.request_exclusive.eq(port.write),
             link.has_line.eq(self.bus_hits.any()),
-            link.has_dirty_line.eq(bus_state == Mesi.MODIFIED),
             link.lent_data.eq(select(self.bus_way, (way.reader.data for way in self.ways))),
         ]
 
     def _choose_victim(self, m: Module) -> None:
         """Take an empty way, or else the next after the one used last that is not held."""
         ways = self.ways
-        m.submodules.used_last = used_last = memory.Memory(
-            shape=unsigned(len(ways)), depth=self._sets, init=[]
-        )
-        writer, reader = used_last.write_port(), used_last.read_port()
+        m.submodules.used_last = self.used_last
+        writer, reader = self.used_last.write_port(), self.used_last.read_port()
         m.d.comb += [
             writer.addr.eq(self.core_set),
             writer.data.eq(self.core_hits),
@@ -182,33 +187,34 @@ class Cache(Component):
         held = Cat(self.held & (line == self.held_line) for line in lines)
         first = reader.data.rotate_left(1)
         oldest = Mux((first & held).any(), first.rotate_left(1), first)
-        victim_state = select(self.victim, (way.core_state for way in ways))
-        m.d.comb += [
+        dirty = Cat(way.core_state == Mesi.MODIFIED for way in ways)
+        # Two cycles pass between the showing of this cache's request and its grant.
+        m.d.sync += [
             self.victim.eq(Mux(empty.any(), lowest_bit(empty), oldest)),
-            self.link.evicts.eq(victim_state == Mesi.MODIFIED),
+            self.link.evicts.eq((self.victim & dirty).any()),
             self.link.victim_line.eq(select(self.victim, lines)),
         ]
 
     def _answer(self, m: Module) -> None:
         port, link, phase = self.port, self.link, self.phase
-        state = select(self.core_hits, (way.core_state for way in self.ways))
+        writable = self.core_hits & Cat(may_write(way.core_state) for way in self.ways)
         found_word = select(self.core_hits, (way.reader.data for way in self.ways))
         permitted = Signal()
-        # States have one write port, and the line that the bus takes may be this very one.
-        delayed = port.write & link.snooped & link.has_line
+        # The line that the bus is about to take may be this very one.
+        delayed = port.write & (self.broadcast.matching | (link.snooped & link.has_line))
         m.d.comb += [
-            permitted.eq(Mux(port.write, may_write(state), self.core_hits.any())),
+            permitted.eq(Mux(port.write, writable.any(), self.core_hits.any())),
             port.read_data.eq(Mux(phase == CachePhase.ANSWER, self.old_word, found_word)),
             link.request.eq(phase == CachePhase.ASK),
         ]
         with m.If(self.data_is_read):
             m.d.sync += self.old_word.eq(found_word)
-        with m.If(link.fill & (self.broadcast.word == self.config.word_of(port.address))):
+        with m.If(link.fill & (self.broadcast.fill_word == self.config.word_of(port.address))):
             m.d.sync += self.old_word.eq(self.broadcast.data)
 
         with m.Switch(phase):
             with m.Case(CachePhase.LOOK_UP):
-                with m.If(port.valid & (self.core_set == self._set_of(link.request_line))):
+                with m.If(port.valid & (self.core_set == self.set_of(link.request_line))):
                     with m.If(~permitted):
                         m.d.sync += phase.eq(CachePhase.ASK)
                     with m.Elif(~port.write):
@@ -235,7 +241,7 @@ class Cache(Component):
         m.d.comb += stores.eq(port.ready & port.write & port.mask.any() & ~refused)
 
         fills = self.phase == CachePhase.FILL
-        word = Mux(fills, bus.word, self.config.word_of(port.address))
+        word = Mux(fills, bus.fill_word, self.config.word_of(port.address))
         new_word = port.write_data + Mux(self.atomic == Atomic.ADD, self.old_word, 0)
         for n, way in enumerate(self.ways):
             m.d.comb += [
@@ -255,7 +261,7 @@ class Cache(Component):
         m.d.comb += index.eq(self.core_set)
         with m.If(link.snooped & link.has_line):
             m.d.comb += [
-                index.eq(self._set_of(bus.line)),
+                index.eq(self.set_of(bus.line)),
                 changed_way.eq(self.bus_hits),
                 new_state.eq(Mux(bus.exclusive, Mesi.INVALID, Mesi.SHARED)),
             ]
@@ -276,6 +282,6 @@ class Cache(Component):
                 m.d.sync += way.state(index).eq(new_state)
             m.d.comb += [
                 way.tag_writer.addr.eq(self.core_set),
-                way.tag_writer.data.eq(self._tag_of(bus.line)),
+                way.tag_writer.data.eq(self.tag_of(bus.line)),
                 way.tag_writer.en.eq(link.granted & changed_way[n]),
             ]

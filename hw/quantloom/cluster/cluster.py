@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from quantloom.cluster.bus import Bus, Wishbone, wishbone_signature
 from quantloom.cluster.cache import Atomic, Cache
 from quantloom.cluster.config import ClusterConfig
-from quantloom.lock import LineLock, Op, WaitQueue
+from quantloom.lock import LineLock, Op, WaitQueue, attach_queue
 from quantloom.lock.line_lock import COUNTER_BITS, COUNTERS
 from quantloom.lock.ports import CachePort, CorePort, port_signature
 from quantloom.unit import Unit
@@ -104,12 +104,11 @@ class Cluster(Unit):
             queue.snoop_valid.eq(bus.shows),
             queue.snoop_requester.eq(bus.requester),
             queue.snoop_line.eq(bus.broadcast.line),
-            queue.snoop_wait.eq(Cat(lock.snoop_wait for lock in self.locks)),
-            queue.busy.eq(Cat(lock.busy for lock in self.locks)),
             bus.park.eq(queue.park),
             bus.asleep.eq(queue.asleep),
             self.transaction.eq(bus.shows),
         ]
+        attach_queue(m, queue, self.locks)
         for n in range(self.config.cores):
             self._attach_core(m, n)
         return m
@@ -129,9 +128,6 @@ class Cluster(Unit):
             core.read_data.eq(lock.core.read_data),
             lock.retired.eq(core.retired),
             lock.trap.eq(core.trap),
-            lock.snoop_line.eq(self.bus.broadcast.line),
-            lock.parked.eq(self.queue.parked[n]),
-            lock.wanted.eq(self.queue.wanted[n]),
             cache.held.eq(lock.held),
             cache.held_line.eq(lock.held_line),
             # To the LineLock an atomic is an ordinary store, so its details go round it.

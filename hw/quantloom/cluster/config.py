@@ -11,12 +11,12 @@ FEWEST_CORES, MOST_CORES = 2, 16
 WAY_COUNTS = (2, 4, 8)
 SET_COUNTS = tuple(2**power for power in range(9))
 
-SNOOP_CYCLES = 2
-"""The bus shows a request in one cycle and judges it in the next."""
+TURN_CYCLES = 4
+"""A bus transaction's cycles besides its data: three to snoop, and one to finish a fill."""
 MISS_CYCLES = 5
 """A miss's cycles off the bus: a LOCK's claim, two to look up, arbitration and the answer."""
-STORE_HIT_CYCLES = 3
-"""The longest that a store to an owned line takes: a look-up, a snoop in its way, the write."""
+STORE_HIT_CYCLES = 4
+"""The longest that a store to an owned line takes: a look-up, two of a snoop, the write."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class ClusterConfig(LockConfig):
         The holder publishes every word. Then each requester has the bus once, to write a line back
         and fetch another. One turn more is for a LOCK that first lets the waiters have its line.
         """
-        turn = SNOOP_CYCLES + 2 * burst_cycles
+        turn = TURN_CYCLES + 2 * burst_cycles
         return self.words * STORE_HIT_CYCLES + (self.requesters + 1) * turn + MISS_CYCLES
 
     def longest_wait(self, burst_cycles: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
-from amaranth import ClockSignal, Instance, Module, Mux, ResetSignal, Signal, Value
+from amaranth import ClockSignal, Instance, Module, Mux, Signal, Value
 from amaranth.lib import enum, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -81,13 +81,14 @@ class Cpu(Component):
         answer = Signal(32, reset_less=True)
         trace, in_service = Signal(TRACE_BITS), Signal(32)
 
-        stopped, was_in_service = Signal(init=1), Signal()
-        m.d.sync += stopped.eq(self.reset | (stopped & port.valid))
-        m.d.sync += was_in_service.eq(~stopped & in_service.any())
+        runs, trapped, was_in_service = Signal(), Signal(), Signal()
+        m.d.sync += runs.eq(~self.reset & (runs | ~port.valid))
+        m.d.sync += was_in_service.eq(runs & in_service.any())
+        m.d.comb += self.halted.eq(runs & trapped)
         # Only entering a handler is a trap, so a handler can run sections of its own.
         interrupted = in_service.any() & ~was_in_service
-        m.d.sync += port.trap.eq(stopped | self.halted | interrupted)
-        m.d.comb += port.retired.eq(traced & ~trace[TRACE_IS_ADDRESS])
+        m.d.sync += port.trap.eq(~runs | trapped | interrupted)
+        m.d.comb += port.retired.eq(runs & traced & ~trace[TRACE_IS_ADDRESS])
 
         m.submodules.picorv32 = Instance(
             "picorv32",
@@ -98,8 +99,8 @@ class Cpu(Component):
             p_ENABLE_IRQ=1,
             p_ENABLE_TRACE=1,
             i_clk=ClockSignal(),
-            i_resetn=~(stopped | ResetSignal()),
-            o_trap=self.halted,
+            i_resetn=runs,
+            o_trap=trapped,
             o_mem_la_read=reads,
             o_mem_la_write=writes,
             o_mem_la_addr=address,
@@ -129,7 +130,7 @@ class Cpu(Component):
             self._serve_register(m, answer, found)
 
         # The look-ahead interface gives each request a cycle early, which pays for the copy.
-        with m.If((reads | writes) & ~self.halted & ~port.valid):
+        with m.If((reads | writes) & ~trapped):
             alias = address[ALIAS_SHIFT:]
             m.d.sync += [
                 port.valid.eq(alias < Alias.REGISTERS),

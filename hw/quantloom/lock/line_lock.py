@@ -272,3 +272,15 @@ class LineLock(Unit):
             "wait_cycles": "Cycles that LOCK has waited since reset",
             "hold_cycles": "Cycles with a line held since reset",
         }
+
+
+def attach_queue(m: Module, queue: WaitQueue, locks: Sequence[LineLock]) -> None:
+    """Wire `locks` to the first places of `queue`, and show them the line that it is shown."""
+    for n, lock in enumerate(locks):
+        m.d.comb += [
+            lock.snoop_line.eq(queue.snoop_line),
+            queue.snoop_wait[n].eq(lock.snoop_wait),
+            queue.busy[n].eq(lock.busy),
+            lock.parked.eq(queue.parked[n]),
+            lock.wanted.eq(queue.wanted[n]),
+        ]

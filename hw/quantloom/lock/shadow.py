@@ -1,11 +1,15 @@
 """Where a section's stores wait until it commits."""
 
-from amaranth import Cat, Module, Mux, Signal, unsigned
+from typing import TypeAlias
+
+from amaranth import Cat, Module, Mux, Shape, Signal, Value, unsigned
 from amaranth.lib import memory
 from amaranth.lib.wiring import In, Out
 
 from quantloom.lock.config import LockConfig
 from quantloom.unit import Component
+
+Ram: TypeAlias = "memory.Memory[Shape, Value]"
 
 
 class Shadow(Component):
@@ -30,7 +34,7 @@ class Shadow(Component):
 
     def __init__(self, config: LockConfig) -> None:
         self.config = config
-        self.ram = memory.Memory(shape=unsigned(config.word_bits), depth=config.words, init=[])
+        self.ram: Ram = memory.Memory(shape=unsigned(config.word_bits), depth=config.words, init=[])
         self.stored = Signal(config.line_bytes, reset_less=True)
         self.pending = Signal(config.words, reset_less=True)
         super().__init__(

@@ -1,0 +1,114 @@
+"""`quantloom bench lock`."""
+
+import argparse
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from quantloom.errors import InputError
+from quantloom_sim.benches.rig import CpuRig
+from quantloom_sim.cli.options import add_simulation_options, names, simulation_from
+from quantloom_sim.cli.report import Report, table
+from quantloom_sim.plots import check_plot_path
+from quantloom_sim.runners import lock_bench
+from quantloom_sim.runners.lock_bench import LockRun, bench_locks
+from quantloom_sim.runners.lock_plot import plot_locks
+from quantloom_sim.runners.programs import run_programs
+
+_PROGRAM_CORES = 4
+
+
+def numbers(text: str) -> list[int]:
+    return [int(word) for word in names(text)]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    def listed(values: Sequence[object]) -> str:
+        return f"(default {','.join(map(str, values))})"
+
+    add = parser.add_argument
+    add("--cores", type=numbers, metavar="N,...", help=f"2 to 16 {listed(lock_bench.CORE_COUNTS)}")
+    think = f"idle cycles between sections {listed(lock_bench.THINK_TIMES)}"
+    add("--think", type=numbers, metavar="N,...", help=think)
+    add("--locks", type=names, metavar="LOCK,...", help=listed(lock_bench.LOCKS))
+    add("--sections", type=int, metavar="N", help=f"in each run {listed([lock_bench.SECTIONS])}")
+    add("--cpu", help="none (default): drivers at the cores' ports; or picorv32")
+    add("--plot", type=Path, metavar="OUT.png", help="also draw the runs")
+    programs = f"run the C programs instead, on {_PROGRAM_CORES} PicoRV32 cores or --cores"
+    add("--programs", action="store_true", help=programs)
+    add_simulation_options(parser)
+
+
+def run(args: argparse.Namespace) -> Report:
+    flags = ("cores", "think", "locks", "sections", "cpu")
+    given = {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
+    if args.programs:
+        if set(given) - {"cores"} or args.plot or len(given.get("cores", [0])) != 1:
+            raise InputError("--programs takes only --sim, --waves and one number for --cores")
+        return _programs(args)
+    if args.plot:
+        check_plot_path(args.plot)
+    bench = bench_locks(**given, simulation=simulation_from(args))
+    if args.plot:
+        plot_locks(bench.runs, args.plot)
+
+    parts = [runs_table(bench.runs)]
+    if bench.bystanders:
+        rows = [
+            (b.cores, f"{b.cycles_alone:.1f}", f"{b.cycles_beside_fight:.1f}", f"{b.slowdown:.0%}")
+            for b in bench.bystanders
+        ]
+        parts.append("Cycles a miss of one core while all others fight for a line lock:")
+        parts.append(table(rows, ["cores", "alone", "beside them", "slowdown"]))
+    lost = sum(each.lost_updates for each in bench.runs)
+    data = {**dataclasses.asdict(bench), "simulator": simulation_from(args).simulator}
+    return Report(data, "\n\n".join(parts), not lost, f"{lost} updates were lost" if lost else "")
+
+
+def runs_table(runs: Sequence[LockRun]) -> str:
+    rows = [
+        (
+            *(run.think, run.cores, run.lock, f"{run.cycles_per_section:.1f}"),
+            *(f"{run.bus_transactions_per_section:.2f}", f"{run.jain:.3f}", run.lost_updates),
+            "apart" if run.data_apart else "on its line",
+        )
+        for run in runs
+    ]
+    headers = [
+        "think",
+        "cores",
+        "lock",
+        "cycles/section",
+        "bus transactions",
+        "Jain",
+        "lost",
+        "data",
+    ]
+    return table(rows, headers)
+
+
+def _programs(args: argparse.Namespace) -> Report:
+    (cores,) = args.cores or [_PROGRAM_CORES]
+    runs = run_programs(CpuRig(cores), simulation_from(args))
+    programs = [
+        (
+            *(run.program, run.cycles, "right" if run.ok else f"WRONG, not {run.expected}"),
+            ", ".join(f"{name} {value:,}" for name, value in run.result.items()),
+        )
+        for run in runs.programs
+    ]
+    sgd = [
+        (
+            *(run.method, run.cycles, f"{run.first_loss:.3f}", f"{run.final_loss:.4f}"),
+            "yes" if run.lost_updates else "no",
+        )
+        for run in runs.sgd
+    ]
+    tables = (
+        table(programs, ["program", "cycles", "check", "result"]),
+        table(sgd, ["SGD with", "cycles", "first loss", "final loss", "lost updates"]),
+    )
+    problem = "" if runs.ok else "a program gave a wrong result"
+    return Report(
+        {"cores": cores, **dataclasses.asdict(runs)}, "\n\n".join(tables), runs.ok, problem
+    )
