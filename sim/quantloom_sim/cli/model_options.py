@@ -2,6 +2,13 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
+
+from quantloom.formats import EXTRAS
+from quantloom_sim.cli.options import given_options
+from quantloom_sim.cli.units import core
+from quantloom_sim.cli.units.decoder import FORMAT_FILE
+from quantloom_sim.models.gguf_file import Model
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -17,14 +24,16 @@ def add_tensor_patterns(parser: argparse.ArgumentParser, flag: str, help: str) -
 
 def add_format_files(parser: argparse.ArgumentParser) -> None:
     """Add `--format-file`."""
-    parser.add_argument(
-        "--format-file",
-        action="append",
-        default=[],
-        type=Path,
-        metavar="FILE.py",
-        help="descriptions of your own formats; may be repeated",
-    )
+    parser.add_argument(FORMAT_FILE.flag, help=FORMAT_FILE.help, default=[], **FORMAT_FILE.settings)
+
+
+def engine_options(args: argparse.Namespace, model: Model) -> dict[str, Any]:
+    """Return the given unit options. Without `--formats`, shipped extras come in as needed."""
+    given = given_options(args, core.OPTIONS)
+    types = {tensor.type for tensor in model.tensors.values()}
+    if extras := [extra.name for extra in EXTRAS if extra.name in types]:
+        given.setdefault("formats", ("all", *extras))
+    return given
 
 
 def megabytes(size: int) -> str:

@@ -1,0 +1,93 @@
+"""`quantloom inspect`."""
+
+import argparse
+import dataclasses
+import math
+import shlex
+from collections import Counter
+
+from quantloom_sim.cli import options
+from quantloom_sim.cli.model_options import add_model, engine_options, megabytes
+from quantloom_sim.cli.report import Report, printable, table
+from quantloom_sim.cli.units import core
+from quantloom_sim.models.gguf_file import Model, open_model
+from quantloom_sim.models.inspection import InspectedTensor, Inspection, inspect_model
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    options.add_options(parser, core.OPTIONS)
+
+
+def run(args: argparse.Namespace) -> Report:
+    model = open_model(args.model)
+    config = core.config_from(engine_options(args, model))
+    found = inspect_model(model, config)
+    data = {
+        "name": model.text("general.name"),
+        "architecture": model.text("general.architecture"),
+        "version": model.version,
+        "files": model.paths,
+        **dataclasses.asdict(found),
+    }
+    # The summary comes last, where it stays on the screen.
+    parts = [_tensors(found), _title(model), _types(found), _reasons(found), _outlook(found)]
+    return Report(data, "\n\n".join(part for part in parts if part))
+
+
+def _title(model: Model) -> str:
+    tensors = model.tensors.values()
+    facts = [
+        model.text("general.architecture"),
+        f"GGUF version {model.version}",
+        f"{len(model.paths)} shards" if len(model.paths) > 1 else None,
+        f"{len(tensors):,} tensors",
+        f"{sum(tensor.weights for tensor in tensors):,} weights",
+        megabytes(sum(tensor.size for tensor in tensors)),
+    ]
+    name = model.text("general.name") or model.paths[0].name
+    return printable(f"{name}: {', '.join(filter(None, facts))}")
+
+
+def _tensors(found: Inspection) -> str:
+    rows = [
+        (
+            *(each.name, each.type, " x ".join(map(str, each.shape)), each.bytes),
+            *("yes" if each.runs else "no", each.cycles),
+        )
+        for each in found.tensors
+    ]
+    return table(rows, ["tensor", "type", "shape", "bytes", "runs", "cycles"]) if rows else ""
+
+
+def _types(found: Inspection) -> str:
+    by_type: dict[str, list[InspectedTensor]] = {}
+    for tensor in sorted(found.tensors, key=lambda each: -each.bytes):
+        by_type.setdefault(tensor.type, []).append(tensor)
+    rows = []
+    for name, tensors in by_type.items():
+        weights = sum(math.prod(each.shape) for each in tensors)
+        size, running = sum(each.bytes for each in tensors), sum(each.runs for each in tensors)
+        bits = f"{8 * size / weights:.2f}" if weights else None
+        rows.append((name, len(tensors), running, weights, megabytes(size), bits))
+    return table(rows, ["type", "tensors", "run", "weights", "size", "bits"]) if rows else ""
+
+
+def _reasons(found: Inspection) -> str:
+    counts = Counter(each.reason for each in found.tensors if each.reason)
+    rows = [(count, reason) for reason, count in counts.most_common()]
+    return table(rows, ["tensors", "do not run because"]) if rows else ""
+
+
+def _outlook(found: Inspection) -> str:
+    if not found.formats:
+        return "No tensor has a type that the hardware takes."
+    lines = [printable(f"Smallest engine: --formats {shlex.quote(','.join(found.formats))}")]
+    if found.cycles_per_token:
+        left = sum(each.products_per_token for each in found.tensors if not each.runs)
+        lines.append(
+            f"Estimated, matrix work only: {found.cycles_per_token:,} cycles a token,"
+            f" {found.tokens_per_s_per_gb_s:,.2f} tokens/s for each GB/s of bus"
+            + (f"; products left to the host: {left:,}" if left else "")
+        )
+    return "\n".join(lines)

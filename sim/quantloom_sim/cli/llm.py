@@ -1,0 +1,111 @@
+"""`quantloom llm`."""
+
+import argparse
+import dataclasses
+import sys
+
+from quantloom.engine import DEFAULT_LATENCY
+from quantloom_sim.cli import options
+from quantloom_sim.cli.matmul import with_replay
+from quantloom_sim.cli.model_options import add_model, engine_options
+from quantloom_sim.cli.report import Report, printable, table
+from quantloom_sim.cli.units import core
+from quantloom_sim.models.gguf_file import open_model
+from quantloom_sim.models.llm.generation import Generation, Platform, generate
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument("-p", "--prompt", required=True, metavar="TEXT", help="text to continue")
+    parser.add_argument(
+        "-n", "--tokens", type=int, default=8, metavar="TOKENS", help="at most (default 8)"
+    )
+    parser.add_argument(
+        "--clock",
+        type=float,
+        default=Platform.clock_mhz,
+        metavar="MHZ",
+        help="for the tokens a second (default %(default)g)",
+    )
+    parser.add_argument(
+        "--bandwidth", type=float, metavar="GB/S", help="the same (default: all the bus can carry)"
+    )
+    parser.add_argument(
+        "--latency",
+        type=int,
+        metavar="CYCLES",
+        help=f"of the simulated memory (default {DEFAULT_LATENCY})",
+    )
+    options.add_options(parser, core.OPTIONS)
+
+
+def run(args: argparse.Namespace) -> Report:
+    platform = Platform(args.clock, args.bandwidth)
+    model = open_model(args.model)
+    given = engine_options(args, model)
+    config = core.config_from(given)
+    stream, unshown = sys.stderr if args.json else sys.stdout, args.prompt
+
+    def show(text: str) -> None:
+        nonlocal unshown
+        lines = (unshown + text).expandtabs().split("\n")
+        print("\n".join(map(printable, lines)), end="", file=stream, flush=True)
+        unshown = ""
+
+    result = generate(model, args.prompt, args.tokens, config, latency=args.latency, on_text=show)
+    print("\n", file=stream)
+
+    bus_gb_s = platform.clock_mhz * config.bus_bytes / 1000
+    bandwidth = min(platform.bandwidth_gb_s or bus_gb_s, bus_gb_s)
+    data = {
+        **{key: value for key, value in vars(result).items() if key != "first_failure"},
+        "ops_on_host": sum(result.left_on_host.values()),
+        "profile": [
+            {"type": name, **dataclasses.asdict(work)} for name, work in result.profile.items()
+        ],
+        "clock_mhz": platform.clock_mhz,
+        "bandwidth_gb_s": bandwidth,
+        "tokens_per_s": result.tokens_per_s(platform),
+        "basis": "simulated, matrix work only",
+    }
+    report = Report(data, f"{_profile(result)}\n\n{_summary(result, platform, bandwidth)}")
+    if failed := result.first_failure:
+        flags = {**given, "latency": args.latency}
+        return with_replay(report, failed.mismatch, failed.matrix, failed.x, flags)
+    return report
+
+
+def _profile(result: Generation) -> str:
+    rows = [
+        (
+            name,
+            *(round(count / result.tokens) for count in (work.ops, work.weights, work.cycles)),
+            f"{work.cycles / result.tokens / result.cycles_per_token:.1%}",
+            f"{work.roofline_cycles / work.cycles:.1%}",
+        )
+        for name, work in sorted(result.profile.items(), key=lambda item: -item[1].cycles)
+    ]
+    return table(rows, ["each token", "products", "weights", "cycles", "of time", "of roofline"])
+
+
+def _summary(result: Generation, platform: Platform, bandwidth: float) -> str:
+    on_host = sum(result.left_on_host.values())
+    lines = [
+        ("tokens", f"{result.tokens:,}, after a prompt of {result.prompt_tokens:,}"),
+        ("products", f"{result.ops_on_engine:,} on the engine, {on_host:,} on the host"),
+        *(("", f"{count:,} because {reason}") for reason, count in result.left_on_host.items()),
+        ("mismatches", f"{result.mismatches:,} against the golden model"),
+        ("flags", ", ".join(result.flags) or "none"),
+        (
+            "plain llama.cpp",
+            f"mean KL divergence {result.mean_kl:.4f};"
+            f" the same top token {result.same_top_token:,} of {result.tokens:,} times",
+        ),
+        ("cycles a token", f"{result.cycles_per_token:,.0f}"),
+        (
+            "tokens/s",
+            f"{result.tokens_per_s(platform) or 0:,.2f} at {platform.clock_mhz:g} MHz and"
+            f" {bandwidth:g} GB/s; {result.tokens_per_s_per_gb_s or 0:,.2f} for each GB/s of bus",
+        ),
+    ]
+    return f"{table(lines)}\n\nSpeeds are simulated, and count matrix work only."

@@ -1,0 +1,85 @@
+"""What an engine makes of a model, from its header alone: what runs, why not, and how fast."""
+
+from dataclasses import dataclass
+
+from quantloom.engine import CoreConfig, predict_cycles
+from quantloom.errors import InputError
+from quantloom.formats import known_formats
+from quantloom_sim.models.format_lookup import format_of, format_problem
+from quantloom_sim.models.gguf_file import Model
+from quantloom_sim.models.selection import products_per_token
+from quantloom_sim.models.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class InspectedTensor:
+    """One tensor; `shape` ends with the length of a row, and `reason` says why it does not run."""
+
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    bytes: int
+    runs: bool
+    reason: str | None
+    cycles: int | None
+    """Predicted for one matrix and one vector."""
+    products_per_token: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A model as one engine sees it. Its speed counts only the matrices that run."""
+
+    tensors: list[InspectedTensor]
+    formats: list[str]
+    """The fewest formats that an engine needs for this model."""
+    cycles_per_token: int
+    tokens_per_s_per_gb_s: float | None
+
+
+def why_not_run(tensor: Tensor, config: CoreConfig) -> str | None:
+    """Say why the engine cannot multiply by a tensor, or return None if it can."""
+    if problem := tensor.unreadable or format_problem(tensor, config.formats):
+        return problem
+    try:
+        config.check_shape(format_of(tensor, config.formats), tensor.columns)
+    except InputError as error:
+        return str(error)
+    return None
+
+
+def speed_per_bandwidth(cycles_per_token: float, config: CoreConfig) -> float | None:
+    """Return tokens a second for each GB/s that the bus could carry. The clock cancels out."""
+    return 1e9 / (cycles_per_token * config.bus_bytes) if cycles_per_token else None
+
+
+def inspect_model(model: Model, config: CoreConfig | None = None) -> Inspection:
+    """Hold each tensor against an engine, by default the `small` preset."""
+    config = config or CoreConfig()
+    tensors = [_inspect(model, tensor, config) for tensor in model.tensors.values()]
+    cycles = sum((each.cycles or 0) * each.products_per_token for each in tensors)
+    return Inspection(tensors, _needed_formats(model), cycles, speed_per_bandwidth(cycles, config))
+
+
+def _inspect(model: Model, tensor: Tensor, config: CoreConfig) -> InspectedTensor:
+    reason, cycles = why_not_run(tensor, config), None
+    if reason is None:
+        format = format_of(tensor, config.formats)
+        cycles = predict_cycles(config, format, tensor.rows, tensor.columns)
+    return InspectedTensor(
+        name=tensor.name,
+        type=tensor.type,
+        shape=tensor.shape,
+        bytes=tensor.size,
+        runs=reason is None,
+        reason=reason,
+        cycles=cycles,
+        products_per_token=products_per_token(model, tensor),
+    )
+
+
+def _needed_formats(model: Model) -> list[str]:
+    readable = [tensor for tensor in model.tensors.values() if not tensor.unreadable]
+    types = {tensor.type for tensor in readable}
+    shipped = [name for name in known_formats() if name in types]
+    return list(dict.fromkeys([*shipped, *(each.type for each in readable if each.stored_as)]))

@@ -1,0 +1,60 @@
+"""Makes a model that llama.cpp can load, although it knows neither users' formats nor Q2_0."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from gguf import Keys
+
+from quantloom.errors import InputError
+from quantloom.formats import CATALOGUE, EXTRAS, Format
+from quantloom_sim.models.encodings import (
+    gguf_encoding,
+    read_weights,
+    require_decodable,
+    row_batches,
+)
+from quantloom_sim.models.gguf_file import Model
+from quantloom_sim.models.gguf_writer import OutputTensor, write_gguf
+from quantloom_sim.models.tensor import Tensor
+
+
+@contextmanager
+def loadable(model: Model, formats: Sequence[Format]) -> Iterator[Path]:
+    """Yield the model's own file, or a passing copy with those tensors decoded to F32.
+
+    The copy gives llama.cpp the graph, and the plain results. The engine reads the original.
+    """
+    if Keys.Tokenizer.MODEL not in model.metadata:
+        raise InputError(f"{str(model.paths[0])!r} has no tokenizer, so it is no language model")
+    described = [*formats, *CATALOGUE, *EXTRAS]
+    for tensor in model.tensors.values():
+        if tensor.size:
+            tensor.require_readable()
+        if _is_foreign(tensor):
+            require_decodable(tensor, described)
+    if not any(map(_is_foreign, model.tensors.values())):
+        yield model.paths[0]
+        return
+    tensors = [
+        _as_floats(model, each, described) if _is_foreign(each) else OutputTensor.copy_of(each)
+        for each in model.tensors.values()
+    ]
+    with tempfile.TemporaryDirectory(prefix="quantloom-") as folder:
+        path = Path(folder, "model.gguf")
+        write_gguf(path, model.metadata, tensors)
+        yield path
+
+
+def _is_foreign(tensor: Tensor) -> bool:
+    return tensor.stored_as is not None or tensor.type == "Q2_0"
+
+
+def _as_floats(model: Model, tensor: Tensor, formats: Sequence[Format]) -> OutputTensor:
+    f32 = gguf_encoding("F32")
+    batches = row_batches(np.arange(tensor.experts * tensor.rows), tensor)
+    pieces = (f32.encode(read_weights(model, tensor, rows, formats)) for rows in batches)
+    row_bytes = f32.row_bytes(tensor.columns)
+    return OutputTensor.of_rows(tensor.name, f32.name, tensor.shape, row_bytes, pieces)

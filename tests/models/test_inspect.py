@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+
+from quantloom.engine import CoreConfig, predict_cycles
+from quantloom.formats import find_format
+from quantloom_sim.models.gguf_writer import write_matrices
+from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.models.sample import SAMPLE_MODEL
+
+
+def zeros(*shape):
+    """Q4_0 weights of this shape."""
+    return "Q4_0", np.zeros((*shape[:-1], shape[-1] // 32 * 18), np.uint8)
+
+
+def reasons(outcome):
+    assert outcome.status == 0, outcome.err
+    tensors = outcome.json["tensors"]
+    assert all(tensor["runs"] == (tensor["reason"] is None) for tensor in tensors)
+    return {tensor["name"]: tensor["reason"] for tensor in tensors if not tensor["runs"]}
+
+
+def test_all_of_the_sample_runs_but_f32(cli):
+    outcome = cli("inspect", SAMPLE_MODEL, "--json")
+    assert list(reasons(outcome)) == ["F32"]
+    assert {tuple(tensor["shape"]) for tensor in outcome.json["tensors"]} == {(8, 1536)}
+    assert len(outcome.json["formats"]) == 27
+
+
+def test_each_reason_and_the_smallest_list(cli, make_gguf):
+    tensors = {
+        "runs": zeros(4, 64),
+        "half": np.zeros((4, 64), np.float16),
+        "norm": np.zeros(64, np.float32),
+        "long": zeros(1, 16384 + 32),
+        "old": (4, np.zeros((4, 64), np.uint8)),
+        "new": (43, np.zeros((4, 64), np.uint8)),
+        "empty": zeros(0, 64),
+    }
+    model = make_gguf(tensors)
+    outcome = cli("inspect", model, "--formats", "q4_0,q8_0", "--json")
+    causes = ["F16 is not built in", "on the host", "16,384", "removed", "43 is unknown", "empty"]
+    assert list(reasons(outcome)) == list(tensors)[1:]
+    for cause, reason in zip(causes, reasons(outcome).values(), strict=True):
+        assert cause in reason
+    assert outcome.json["formats"] == ["Q4_0", "F16"]
+    assert "--formats Q4_0,F16" in cli("inspect", model).out
+    assert "long" not in reasons(cli("inspect", model, "--buffer-bytes", 32768, "--json"))
+
+
+def test_users_formats(cli, tmp_path, format_file):
+    mine = PackedMatrix("mine", "MINE", 1, 64, np.zeros((1, 68), np.uint8))
+    palette = PackedMatrix("palette", "PALETTE", 1, 64, np.zeros((1, 36), np.uint8))
+    write_matrices(tmp_path / "own.gguf", [mine, palette])
+    outcome = cli("inspect", "own.gguf", "--json")
+    assert list(reasons(outcome)) == ["mine"]
+    assert outcome.json["formats"] == ["PALETTE", "MINE"]
+    assert [tensor["shape"] for tensor in outcome.json["tensors"]] == [[1, 64], [1, 64]]
+    assert not reasons(cli("inspect", "own.gguf", "--format-file", format_file(), "--json"))
+    newer = reasons(cli("inspect", "own.gguf", "--format-file", format_file(2), "--json"))
+    assert "written by version 1" in newer["mine"]
+
+
+@pytest.mark.parametrize(("preset", "tied"), [("small", True), ("full", False)])
+def test_a_token_takes_the_output_matrix_once_and_only_the_experts_used(
+    cli, make_gguf, preset, tied
+):
+    tensors = {"token_embd.weight": zeros(100, 64), "blk.0.ffn_up_exps.weight": zeros(8, 32, 64)}
+    if not tied:
+        tensors["output.weight"] = zeros(100, 64)
+    model = make_gguf(tensors, prepare=lambda writer: writer.add_expert_used_count(2))
+    report = cli("inspect", model, "--preset", preset, "--json").json
+    config = CoreConfig.preset(preset)
+    output, expert = (predict_cycles(config, find_format("Q4_0"), rows, 64) for rows in (100, 32))
+    assert report["cycles_per_token"] == output + 2 * expert
+    bus_bytes = (output + 2 * expert) * config.bus_bytes
+    assert report["tokens_per_s_per_gb_s"] == pytest.approx(1e9 / bus_bytes)
+
+
+def test_names_stay_text(cli, make_gguf):
+    name = "重み \x1b[2J\n\u202e"
+    model = make_gguf({name: zeros(1, 32)}, prepare=lambda writer: writer.add_name("\x1b]0;x\a"))
+    text = cli("inspect", model).out
+    assert "重み \\x1b[2J\\n\\u202e" in text
+    assert all(line.isprintable() for line in text.split("\n"))
+    assert cli("inspect", model, "--json").json["tensors"][0]["name"] == name
+
+
+def test_a_file_with_no_tensors(cli, make_gguf):
+    outcome = cli("inspect", make_gguf({}))
+    assert outcome.status == 0
+    assert "0 tensors" in outcome.out
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["inspect", "analyze", "convert --to Q4_0 -o out.gguf", "llm -p hello"],
+)
+def test_every_command_refuses_a_truncated_file(cli, tmp_path, command):
+    (tmp_path / "cut.gguf").write_bytes(SAMPLE_MODEL.read_bytes()[:100_000])
+    outcome = cli(*command.split(), "cut.gguf")
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "'cut.gguf' is truncated" in outcome.err
+    assert [path.name for path in tmp_path.iterdir()] == ["cut.gguf"]
