@@ -120,7 +120,7 @@ def test_a_change_of_format_costs_a_drain():
         for format in (q4_0, iq4_nl)
     )
     roofline = decoder().config.roofline_cycles(q4_0, 8)
-    assert (same - roofline, changed - roofline) == (6, 23)
+    assert (same - roofline, changed - roofline) == (6, 22)
 
 
 def test_no_unknown_value_leaves_any_format():

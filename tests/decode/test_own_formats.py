@@ -121,7 +121,7 @@ def test_the_smallest_formats(format):
 
 
 def test_formats_that_a_decoder_cannot_take():
-    with pytest.raises(InputError, match="BARE_SIGNS's block of 16 weights .* 32 lanes"):
+    with pytest.raises(InputError, match=r"BARE_SIGNS's block of 16 weights .* 32 lanes"):
         DecoderConfig([bare_signs], lanes=32)
     with pytest.raises(InputError, match=r"BARE_SIGNS \(code 128\) and ZEROS \(code 128\)"):
         DecoderConfig([bare_signs, zeros])

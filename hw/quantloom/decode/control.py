@@ -145,12 +145,23 @@ class Switch(Generic[SourceT]):
     def build(self, table: StepTable, rank: int, wire: Callable[[SourceT], Value]) -> Value:
         """The logic, for sources at that rank of the pipeline."""
         # Gathered by select, so that a simulator skips a whole word that is not selected.
-        words: dict[tuple[int, int], list[Value]] = {}
+        words: dict[tuple[int, int], dict[int, Value]] = {}
         for place, rows in enumerate(self._rows):
             used = sum(rows.values())
             for source, on in rows.items():
                 if source is not None:
-                    word = words.setdefault((on, used & ~on), [Const(0, 1)] * len(self._rows))
-                    word[place] = wire(source)
-        terms = [Mux(table.select(*rows, rank), Cat(word), 0) for rows, word in words.items()]
-        return reduce(or_, terms) if terms else Const(0, len(self._rows))
+                    words.setdefault((on, used & ~on), {})[place] = wire(source)
+        width = len(self._rows)
+        terms = [
+            Mux(table.select(*rows, rank), _spread(bits, width), 0) for rows, bits in words.items()
+        ]
+        return reduce(or_, terms) if terms else Const(0, width)
+
+
+def _spread(bits: Mapping[int, Value], width: int) -> Value:
+    """A word with these bits at their places, and zeros between them."""
+    parts, end = [], 0
+    for place, bit in bits.items():
+        parts += [Const(0, place - end), bit] if place > end else [bit]
+        end = place + 1
+    return Cat(*parts, Const(0, width - end)) if end < width else Cat(parts)

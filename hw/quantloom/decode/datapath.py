@@ -15,7 +15,7 @@ from quantloom.decode.levels import NIBBLE, LevelTable, remainder, table_content
 from quantloom.decode.placement import plan_windows
 from quantloom.decode.sequencer import Sequencer
 from quantloom.decode.steps import Step, steps_of
-from quantloom.decode.windows import Rings, shifted
+from quantloom.decode.windows import Rings, alignment_bits, shifted
 from quantloom.formats import GROUP
 from quantloom.formats.expressions import Bit, Number
 from quantloom.pipeline import Pipeline
@@ -102,6 +102,7 @@ class Datapath:
         m.submodules.rings = rings = Rings(config, shapes)
         m.d.comb += [
             rings.restart.eq(sequencer.starting),
+            rings.delay.eq(sequencer.delay),
             rings.write.eq(sequencer.i.valid & sequencer.i.ready),
             rings.word.eq(sequencer.i.payload.data.as_value()),
         ]
@@ -112,13 +113,13 @@ class Datapath:
 
         self._stage("address")
         base = p.carry(sequencer.base)
+        aligned = alignment_bits(config)
+        address_bits = aligned + len(base)
         tops = []
         for n, seen in enumerate(views):
             lasts = {step: view.last for step, view in seen.items()}
-            last = self._table.number(
-                lasts, max(lasts.values(), default=0).bit_length(), self._rank
-            )
-            tops.append(p.reg(f"top{n}", base + last, len(base)))
+            last = self._table.number(lasts, address_bits, self._rank)
+            tops.append(p.reg(f"top{n}", Cat(last[:aligned], base + last[aligned:])[:address_bits]))
 
         self._stage("row")
         shifts = []
@@ -138,7 +139,7 @@ class Datapath:
 
         self._stage("window")
         return [
-            p.reg(f"bits{n}", shifted(row, p.carry(shift), shape))
+            p.reg(f"bits{n}", shifted(m, f"window{n}", row, p.carry(shift), shape))
             for n, (row, shift, shape) in enumerate(zip(rows, shifts, shapes, strict=True))
         ]
 
@@ -240,18 +241,21 @@ class Datapath:
             code = self._p.carry(codes[name])
             for part, output in enumerate(parts):
                 functions = {step: step.scales[group][name].functions[part] for step in self._steps}
-                self._m.d.comb += output.eq(self._apply(functions, code, len(output)))
+                self._m.d.comb += output.eq(
+                    self._apply(f"{name}{group}", functions, code, len(output))
+                )
         k = self._table.number({step: step.format.k for step in self._steps}, len(o.k), self._rank)
         self._m.d.comb += [o.k.eq(k), o.finite.eq(d_finite & dmin_finite)]
 
-    def _apply(self, functions: dict[Step, Number], code: Value, width: int) -> Value:
+    def _apply(self, name: str, functions: dict[Step, Number], code: Value, width: int) -> Value:
         """Each step's own function of `code`."""
         switch: Switch[Truth | tuple[Number, int]] = Switch()
-        sums: dict[Number, Value] = {}
+        sums: dict[Number, Signal] = {}
         for step, function in functions.items():
             bits = small_truths(function, width)
             if bits is None and function not in sums:
-                sums[function] = arithmetic(function, code, width)
+                sums[function] = Signal(width, name=f"{name}_sum{len(sums)}")
+                self._m.d.comb += sums[function].eq(arithmetic(function, code, width))
             switch.connect(step, bits or [(function, place) for place in range(width)])
 
         def wire(source: Truth | tuple[Number, int]) -> Value:

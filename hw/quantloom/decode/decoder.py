@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from quantloom.decode.config import DecoderConfig
 from quantloom.decode.datapath import Datapath, stages
 from quantloom.decode.sequencer import Sequencer
+from quantloom.formats import is_shipped
 from quantloom.formats.reference import reference_page
 from quantloom.pipeline import CreditFifo
 from quantloom.unit import Component, Unit
@@ -108,6 +109,9 @@ class BlockDecoder(Unit):
             self.refused.eq(pipeline.refused),
         ]
         return m
+
+    def fingerprint(self) -> str | None:
+        return repr(self.config) if all(map(is_shipped, self.config.formats)) else None
 
     def constants(self) -> Mapping[str, int]:
         config = self.config

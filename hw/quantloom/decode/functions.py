@@ -7,7 +7,7 @@ import numpy as np
 from amaranth import Cat, Const, Mux, Value
 from numpy.typing import NDArray
 
-from quantloom.formats.expressions import Bits, Lookup, Number, Operation, Sum
+from quantloom.formats.expressions import Bits, Constant, Lookup, Number, Operation, Sum
 from quantloom.formats.formulas import tabulate
 
 _MAX_TABULATED_BITS = 16
@@ -77,6 +77,11 @@ def arithmetic(function: Number, code: Value, width: int) -> Value:
         return (left + right)[:width]
     if function.right.bounds() == range(-1, 0):
         return (-left)[:width]
+    if isinstance(function.right, Constant):
+        places = [place for place in range(width) if function.right.value >> place & 1]
+        return sum(
+            ((left << place)[:width] for place in places), start=Value.cast(Const(0, width))
+        )[:width]
     total: Value = Const(0, width)
     for place in range(width):
         total = (total + Mux(right[place], left << place, 0))[:width]

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from quantloom.decode.config import DecoderConfig
 from quantloom.decode.steps import step_bits
-from quantloom.decode.windows import ring_row_bits
+from quantloom.decode.windows import alignment_bits, ring_row_bits
 from quantloom.unit import Component
 
 
@@ -15,8 +15,9 @@ class Sequencer(Component):
 
     A job spends a cycle looking up its format and one being checked, in which `starting` is high,
     and `changed` too if its format is a new one. `slot` is that format's place in the list. While
-    `issued`, `step` is the step's number, `base` the ring address of its block, and `last` says
-    that it ends the job. Steps wait for `admit`; a new format waits for `drained`.
+    `issued`, `step` is the step's number, `base` the ring address of its block without its
+    `alignment_bits`, and `last` says that it ends the job. `delay` is for the rings. Steps wait for
+    `admit`; a new format waits for `drained`.
     """
 
     LATENCY = 2
@@ -34,6 +35,7 @@ class Sequencer(Component):
     slot: Signal
     step: Signal
     base: Signal
+    delay: Signal
 
     def __init__(self, config: DecoderConfig) -> None:
         self._config = config
@@ -50,7 +52,8 @@ class Sequencer(Component):
                 "last": Out(1),
                 "slot": Out(range(len(config.formats))),
                 "step": Out(step_bits(config)),
-                "base": Out(ring_row_bits(config) + config.offset_bits),
+                "base": Out(ring_row_bits(config) + config.offset_bits - alignment_bits(config)),
+                "delay": Out(1),
             }
         )
 
@@ -65,7 +68,6 @@ class Sequencer(Component):
         busy, looking_up, known = Signal(), Signal(), Signal()
         code = Signal.like(job.format, reset_less=True)
         size = Signal(range(largest + 1), reset_less=True)
-        size_less_word = Signal(range(-config.bus_bytes, largest), reset_less=True)
         last_step = Signal.like(self.step, reset_less=True)
         accepted = self.job.valid & self.job.ready
         m.d.comb += self.job.ready.eq(~busy & self._may_follow(m, code, known))
@@ -74,16 +76,18 @@ class Sequencer(Component):
             m.d.sync += [busy.eq(1), code.eq(job.format)]
         with m.If(looking_up):
             m.d.sync += known.eq(code.matches(*(format.code for format in config.formats)))
-        with m.Switch(code):
+        with m.Switch(code[: max(format.code for format in config.formats).bit_length()]):
             for slot, format in enumerate(config.formats):
                 # The last format stands in for unknown codes, which saves their logic.
                 with m.Default() if format is config.formats[-1] else m.Case(format.code):
                     m.d.sync += [
                         self.slot.eq(slot),
                         size.eq(format.bytes),
-                        size_less_word.eq(format.bytes - config.bus_bytes),
                         last_step.eq(format.weights // config.lanes - 1),
                     ]
+
+        size_less_word = Signal(range(-config.bus_bytes, largest), reset_less=True)
+        m.d.sync += size_less_word.eq(size - config.bus_bytes)
 
         # Receive blocks. Both counts are offset so that a sign bit is their only test.
         receiving = Signal()
@@ -123,6 +127,7 @@ class Sequencer(Component):
 
         # Issue their steps.
         finished = Signal()
+        aligned = alignment_bits(config)
         m.d.comb += [
             self.issued.eq(one_waits & self.admit),
             finished.eq(self.issued & (self.step == last_step)),
@@ -131,11 +136,12 @@ class Sequencer(Component):
         with m.If(received != finished):
             m.d.sync += Cat(one_waits, two_wait).eq(Mux(received, Cat(1, one_waits), two_wait))
         with m.If(finished):
-            m.d.sync += [self.step.eq(0), self.base.eq(self.base + size)]
+            m.d.sync += [self.step.eq(0), self.base.eq(self.base + size[aligned:])]
         with m.Elif(self.issued):
             m.d.sync += self.step.eq(self.step + 1)
         with m.If(~busy):
-            m.d.sync += self.base.eq(offset)
+            delay = offset[:aligned]
+            m.d.sync += [self.base.eq(offset[aligned:] + delay), self.delay.eq(delay)]
         with m.If(self.refused | self.last):
             m.d.sync += busy.eq(0)
         return m

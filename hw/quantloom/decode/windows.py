@@ -48,6 +48,16 @@ class WindowShape:
         return WindowShape(max(self.bytes, other.bytes), max(self.bits_a_byte, other.bits_a_byte))
 
 
+def alignment_bits(config: DecoderConfig) -> int:
+    """How many low bits of a block's address in the rings are always zero.
+
+    If all blocks have even sizes, delaying an odd job by a byte spares most windows a level of
+    shifting. It never moves a block's end into the next word. It pays unless the bus is wide.
+    """
+    are_even = all(format.bytes % 2 == 0 for format in config.formats)
+    return int(are_even and 2 <= config.bus_bytes <= config.lanes // 2)
+
+
 def ring_row_bits(config: DecoderConfig) -> int:
     """The width of a row's address. A ring holds the block being read and the one after it."""
     words = -(-2 * max(format.bytes for format in config.formats) // config.bus_bytes)
@@ -55,7 +65,7 @@ def ring_row_bits(config: DecoderConfig) -> int:
 
 
 class Rings(Component):
-    """Takes a word on `write`. `restart` sends the next one to row 0.
+    """Takes a word on `write`, a byte late if `delay`. `restart` sends the next one to row 0.
 
     `rows[n]` is the row of ring n that `address[n]` named a cycle before. For a window of nibbles,
     all its low nibbles come before the high ones.
@@ -63,6 +73,7 @@ class Rings(Component):
 
     restart: Signal
     write: Signal
+    delay: Signal
     word: Signal
     address: "data.View[data.ArrayLayout]"
     rows: "data.View[data.StructLayout]"
@@ -76,6 +87,7 @@ class Rings(Component):
             {
                 "restart": In(1),
                 "write": In(1),
+                "delay": In(1),
                 "word": In(8 * config.bus_bytes),
                 "address": In(data.ArrayLayout(ring_row_bits(config), len(windows))),
                 "rows": Out(data.StructLayout(widths)),
@@ -93,8 +105,10 @@ class Rings(Component):
         writing = Signal(reset_less=True)
         write_row = Signal(ring_row_bits(self._config), reset_less=True)
         m.d.sync += writing.eq(self.write)
+        held_back = Signal(8, reset_less=True)
+        word = Mux(self.delay, Cat(held_back, self.word[:-8]), self.word)
         with m.If(self.write):
-            m.d.sync += recent.eq(Cat(recent, self.word)[len(self.word) :])
+            m.d.sync += [recent.eq(Cat(recent, word)[len(word) :]), held_back.eq(self.word[-8:])]
         with m.If(self.restart):
             m.d.sync += write_row.eq(0)
         with m.Elif(writing):
@@ -128,9 +142,19 @@ class Rings(Component):
         return m
 
 
-def shifted(row: Value, by: Value, shape: WindowShape) -> Value:
+def shifted(m: Module, name: str, row: Value, by: Value, shape: WindowShape) -> Value:
     """The window that starts `by` bytes into `row`. Long shifts go first, as they drop the most."""
-    for level in reversed(range(len(by))):
-        distance = shape.bits_a_byte << level
-        row = Mux(by[level], row[distance:], row[:-distance])
+    for level in range(len(by) - 1, -1, -2):
+        far = shape.bits_a_byte << level
+        if not level:
+            return Mux(by[0], row[far:], row[:-far])
+        near, is_far, is_near = far // 2, by[level], by[level - 1]
+        width = len(row) - far - near
+        a, b, c, d = (row[start : start + width] for start in (0, near, far, far + near))
+        # One of four in two LUTs: the first passes on either its own choice or the second's select.
+        first, row = (Signal(width, name=f"{name}_{part}{level}") for part in ("half", "shift"))
+        m.d.comb += [
+            first.eq(Mux(is_far, is_near.replicate(width), Mux(is_near, b, a))),
+            row.eq(Mux(is_far, first & d | ~first & c, first)),
+        ]
     return row

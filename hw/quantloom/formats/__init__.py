@@ -13,6 +13,7 @@ from quantloom.formats.registry import (
     find_block_format,
     find_format,
     find_formats,
+    is_shipped,
     known_formats,
     load_format_file,
 )
@@ -37,6 +38,7 @@ __all__ = [
     "find_block_format",
     "find_format",
     "find_formats",
+    "is_shipped",
     "known_formats",
     "load_format_file",
 ]

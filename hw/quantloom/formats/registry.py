@@ -25,6 +25,11 @@ _GGUF_FORMATS: tuple[Format, ...] = (*CATALOGUE, F16, BF16)
 _RESERVED_NAMES = {ALL.upper(), *GGMLQuantizationType.__members__, *(f.name for f in CATALOGUE)}
 
 
+def is_shipped(format: Format) -> bool:
+    """Whether the format is one of the package's own, and not merely named like one."""
+    return format in _GGUF_FORMATS or format in EXTRAS
+
+
 def load_format_file(path: str | PathLike[str]) -> tuple[BlockFormat, ...]:
     """Run a user's Python file, and return the formats that it describes, checked."""
     file = Path(path)
@@ -32,7 +37,7 @@ def load_format_file(path: str | PathLike[str]) -> tuple[BlockFormat, ...]:
         raise InputError(f"there is no format file {str(file)!r}")
     try:
         found = formats_in(runpy.run_path(str(file)))
-        formats = tuple(each for each in found if each not in (*CATALOGUE, *EXTRAS))
+        formats = tuple(each for each in found if not is_shipped(each))
         for format in formats:
             _check_own(format)
     except (Exception, SystemExit) as error:  # The file may hold anything.

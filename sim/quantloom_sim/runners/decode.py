@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """Stored blocks through the simulated decoder."""
 
 from collections.abc import Mapping, Sequence

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantloom.errors import InputError
-from quantloom.formats import CATALOGUE, EXTRAS, BlockFormat, decode_split
+from quantloom.formats import BlockFormat, decode_split, is_shipped
 from quantloom.formats.description import Reference, SplitWeights
 from quantloom.formats.software import as_blocks
 from quantloom_sim.golden.weights import split_weights
@@ -18,7 +18,7 @@ Source = Literal["golden", "reference", "description"]
 
 def reference_source(format: BlockFormat) -> Source:
     """What results are checked against: the golden model, the format's `reference`, or itself."""
-    if format in CATALOGUE or format in EXTRAS:
+    if is_shipped(format):
         return "golden"
     return "description" if format.reference is None else "reference"
 
