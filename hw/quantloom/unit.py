@@ -38,6 +38,13 @@ class Unit(Component):
         """Further texts for the bundle, by file name."""
         return {}
 
+    def fingerprint(self) -> str | None:
+        """A text that settles the unit's logic, given this package's source, or None.
+
+        With one, a later process can take the Verilog from the cache without elaborating.
+        """
+        return None
+
     def library_sources(self) -> Sequence[Path]:
         """Outside Verilog that the unit instantiates."""
         return ()

@@ -1,5 +1,7 @@
 """The activation buffer of one input vector."""
 
+from typing import Any
+
 from amaranth import Cat, Module, Signal, signed
 from amaranth.lib import data, memory, stream
 from amaranth.lib.wiring import In, Out
@@ -11,6 +13,9 @@ from quantloom.pipeline import Pipeline
 from quantloom.unit import Component
 
 SCALE_BITS = 8 * HALF_BYTES
+
+# A row that is read while it is written is never used, so either value will do.
+_NO_COLLISION_LOGIC: dict[str, Any] = {"no_rw_check": 1}
 
 
 def activations_layout(config: CoreConfig) -> data.StructLayout:
@@ -64,13 +69,13 @@ class ActivationBuffer(Component):
 
         rows = []
         for bank in range(banks):
-            # A row that is read while it is written is never used, so either value will do.
-            m.submodules[f"bank{bank}"] = ram = memory.Memory(
+            ram: Any = memory.Memory(
                 shape=word_bits + slice_bits,
                 depth=config.buffer_bytes // config.lanes,
                 init=[],
-                attrs={"no_rw_check": 1},
+                attrs=_NO_COLLISION_LOGIC,
             )
+            m.submodules[f"bank{bank}"] = ram
             write, read = ram.write_port(), ram.read_port()
             m.d.comb += [
                 write.en.eq(self.write.valid & (entry.address[:bank_bits] == bank)),

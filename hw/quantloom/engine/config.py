@@ -7,7 +7,7 @@ from typing import Any
 
 from quantloom.decode import DecoderConfig
 from quantloom.errors import InputError, choose, require_one_of, require_range
-from quantloom.formats import GROUP, FloatFormat, Format, block_formats, find_formats
+from quantloom.formats import GROUP, FloatFormat, Format, block_formats, find_formats, known_formats
 
 MAX_ROWS = 65_535
 """The most rows of one job. The driver splits taller matrices."""
@@ -72,6 +72,12 @@ class CoreConfig:
     def float_lanes(self) -> int:
         """Float weights a cycle: as many as the bus brings."""
         return self.bus_bytes // HALF_BYTES if self.float_formats else 0
+
+    @property
+    def fingerprint(self) -> str | None:
+        """A text that settles the hardware, or None if a format comes from outside the package."""
+        known = known_formats().values()
+        return repr(self) if all(format in known for format in self.formats) else None
 
     def max_columns(self, format: Format) -> int:
         """Return the longest row of that type."""

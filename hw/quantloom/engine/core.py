@@ -1,6 +1,7 @@
 """The core: packed weights and activations in, FP32 out."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, fifo, stream, wiring
@@ -114,7 +115,8 @@ class CorePipeline(Component):
 
         first = self._dots[0]
         width = len(Value.cast(row))
-        m.submodules.results = results = fifo.SyncFIFOBuffered(width=width, depth=_RESULTS_HELD + 1)
+        results: Any = fifo.SyncFIFOBuffered(width=width, depth=_RESULTS_HELD + 1)
+        m.submodules.results = results
         # Steps start only while the FIFO has room for a result from every stage.
         admit = Signal()
         m.d.sync += admit.eq(results.level < _RESULTS_HELD - self.latency)
@@ -179,6 +181,9 @@ class Core(Unit):
             self.refused.payload.reason.eq(plan.payload.refusal),
         ]
         return m
+
+    def fingerprint(self) -> str | None:
+        return self.config.fingerprint
 
     def constants(self) -> Mapping[str, int]:
         return {

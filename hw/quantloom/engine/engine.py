@@ -5,7 +5,7 @@ from functools import reduce
 from operator import or_
 
 from amaranth import Cat, Module, ResetInserter, Signal, Value
-from amaranth.lib import data, wiring
+from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
 from quantloom.engine import axi
@@ -19,6 +19,8 @@ from quantloom.engine.software import software_files
 from quantloom.engine.writer import Writer
 from quantloom.mac.logic import gated
 from quantloom.unit import Unit
+
+_STOP_CAUSES = ("read_error", "write_error", "aborted")
 
 
 class Engine(Unit):
@@ -107,10 +109,10 @@ class Engine(Unit):
         """Start and end jobs, and raise their events. Return whether one is running."""
         events, command = registers["EVENTS"], registers["COMMAND"]
         quiet = ~reader.busy & ~writer.busy
-        causes = Signal(data.StructLayout({"read_error": 1, "write_error": 1, "aborted": 1}))
+        causes = Signal(len(_STOP_CAUSES))
         arising = Cat(reader.error, writer.error, command.abort)
-        m.d.sync += causes.eq(Value.cast(causes) | arising)
-        must_stop = Value.cast(causes).any()
+        m.d.sync += causes.eq(causes | arising)
+        must_stop = causes.any()
 
         with m.FSM() as fsm:
             with m.State("idle"):
@@ -130,7 +132,7 @@ class Engine(Unit):
                     m.next = "idle"
             with m.State("stopping"):
                 with m.If(quiet):
-                    m.d.comb += [events[name].eq(causes[name]) for name in causes.shape().members]
+                    m.d.comb += Cat(events[name] for name in _STOP_CAUSES).eq(causes)
                     m.d.sync += [causes.eq(arising), halt.eq(0)]
                     m.next = "idle"
 
@@ -147,6 +149,9 @@ class Engine(Unit):
             registers.hold.eq(idle & queue.full),
         ]
         return fsm.ongoing("running")
+
+    def fingerprint(self) -> str | None:
+        return self.config.core.fingerprint and repr(self.config)
 
     def constants(self) -> Mapping[str, int]:
         offsets = {f"REG_{name}": register.offset for name, register in self.registers.items()}

@@ -76,7 +76,7 @@ class Planner(Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        plan = Signal(plan_layout(config), reset_less=True)
+        plan = Signal.like(self.o.payload, reset_less=True)
         job = plan.job
         m.d.comb += self.o.payload.eq(plan)
 

@@ -69,7 +69,7 @@ class JobQueue(Component):
             return register[len(job[name]) :].any()
 
         strides = Mux(job.vectors > 1, input_stride | result_stride, 0)
-        faults = Signal(_FAULTS, reset_less=True)
+        faults = Signal.like(self.refused, reset_less=True)
         read = Signal.like(self.read, reset_less=True)
         write = Signal.like(self.write, reset_less=True)
         found = [
@@ -99,7 +99,7 @@ class JobQueue(Component):
 
         bad_format = faults.format | (plan.refusal == Refusal.FORMAT)
         bad_shape = faults.sizes | (plan.refusal == Refusal.SHAPE)
-        verdict = Signal(_FAULTS, reset_less=True)
+        verdict = Signal.like(self.refused, reset_less=True)
         accepted = Signal(reset_less=True)
         m.d.sync += [
             verdict.format.eq(bad_format),

@@ -140,7 +140,7 @@ class Scaler(Component):
 
 
 def _magnitude(number: Signal) -> Value:
-    """One carry chain, where `abs` would add a multiplexer. The range leaves out the lowest value."""
+    """One carry chain, where `abs` would add a multiplexer. The lowest value never occurs."""
     negative = number[-1]
     return ((number[:-1] ^ negative.replicate(len(number) - 1)) + negative)[:-1]
 

@@ -71,7 +71,7 @@ class Sequencer(Component):
         # Only float weights can start at an odd byte.
         granule = 1 if config.float_lanes else HALF_BYTES
         m.submodules.cutter = cutter = Cutter(config.bus_bytes, granule)
-        plan = Signal(plan_layout(config), reset_less=True)
+        plan = Signal.like(self.plan.payload, reset_less=True)
         job = plan.job
         is_float = plan.is_float if config.decoder else Const(1)
         m.d.comb += self.running.eq(plan)
@@ -207,7 +207,7 @@ class Sequencer(Component):
         return m
 
     def _decode(self, m: Module, plan: Struct, start: Value) -> Value:
-        """Hook up the decoder. Return the strobe on which to read the buffers for one of its steps."""
+        """Hook up the decoder. Return the strobe on which the buffers are read for its steps."""
         if self._decoder is None:
             return Const(0)
         # It is always ready for a job here, since the one before has drained.

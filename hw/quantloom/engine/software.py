@@ -1,4 +1,4 @@
-"""What ships with the engine for its software: the C driver, and the registers as C, text and JSON."""
+"""The engine's software: its C driver, and its registers as C, as a page and as JSON."""
 
 import json
 import re

@@ -2,9 +2,12 @@
 
 import argparse
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from quantloom.engine import DEFAULT_LATENCY
 from quantloom.formats import EXTRAS
@@ -15,6 +18,8 @@ from quantloom_sim.cli.units import core
 from quantloom_sim.models.arrays import load_array, save_array
 from quantloom_sim.models.gguf_file import open_model
 from quantloom_sim.models.gguf_writer import write_matrix
+from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.runners.compare import Mismatch
 from quantloom_sim.runners.matmul import matmul
 
 
@@ -66,14 +71,21 @@ def run(args: argparse.Namespace) -> Report:
     report = Report(data, table(lines))
     if first is None:
         return report
+    flags = {**given, "sim": simulation.simulator, "latency": args.latency}
+    return with_replay(report, first, matrix, x, flags)
+
+
+def with_replay(
+    report: Report, mismatch: Mismatch, matrix: PackedMatrix, x: ArrayLike, flags: Mapping[str, Any]
+) -> Report:
+    """Fail `report`, and save the mismatch's row and vector with the `matmul` that replays them."""
 
     def save_case(folder: Path) -> list[object]:
-        vector, row = first.place
+        vector, row = mismatch.place
         write_matrix(folder / "row.gguf", matrix.take_rows(row, row + 1))
         save_array(folder / "x.npy", np.atleast_2d(x)[vector])
-        words: list[object] = ["matmul", folder / "row.gguf", f"--tensor={matrix.name}"]
-        words += ["--input", folder / "x.npy", "-o", folder / "y.npy"]
-        words += ["--sim", simulation.simulator]
-        return [*words, *options.option_words({**given, "latency": args.latency})]
+        files = ["--input", folder / "x.npy", "-o", folder / "y.npy"]
+        tensor = [folder / "row.gguf", f"--tensor={matrix.name}"]
+        return ["matmul", *tensor, *files, *options.option_words(flags)]
 
-    return mismatch_report(report, first, save_case)
+    return mismatch_report(report, mismatch, save_case)

@@ -58,13 +58,13 @@ def option_words(given: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def add_simulation_options(parser: argparse.ArgumentParser) -> None:
+def add_simulation_options(parser: argparse.ArgumentParser, default: str = "native") -> None:
     """Add `--sim` and `--waves`."""
     parser.add_argument(
         "--sim",
-        default="native",
+        default=default,
         metavar="|".join(SIMULATORS),
-        help="the first two run under cocotb; native (default) is Verilator with a C++ loop",
+        help=f"the first two run under cocotb; native is Verilator in a C++ loop (default {default})",
     )
     parser.add_argument("--waves", type=Path, metavar="OUT.fst", help="save a waveform")
 

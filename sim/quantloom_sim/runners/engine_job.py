@@ -98,6 +98,12 @@ class MemoryImage:
             raise CheckFailed(f"the engine wrote outside its results, at 0x{address:X}")
         return self._result_bytes(after).copy().view(np.float32)
 
+    def with_results(self, values: NDArray[np.float32]) -> Bytes:
+        """Return the memory as a run with these results would leave it."""
+        after = self.data.copy()
+        self._result_bytes(after)[:] = values.view(np.uint8)
+        return after
+
     def _result_bytes(self, memory: NDArray[Any]) -> NDArray[Any]:
         by_vector = memory[self.job.results - self.base :].reshape(self.job.vectors, -1)
         return by_vector[:, : _RESULT_BYTES * self.job.rows]

@@ -18,10 +18,7 @@ void run(Dut &dut, char **arguments) {
   memory.latency = number(), memory.base = number();
   memory.bytes.resize(number());
   transfer_file("memory.bin", memory.bytes, false);
-  ql_engine_job job;
-  job.format = number(), job.rows = number(), job.columns = number(), job.vectors = number();
-  job.weights = number(), job.inputs = number(), job.results = number();
-  job.input_stride = number(), job.result_stride = number();
+  ql_engine_job job = job_from(arguments);
 
   bench.after_each_cycle = [&] {
     if (reset_at && bench.first_start && bench.now == bench.first_start + reset_at)

@@ -6,6 +6,16 @@
 #include "axi_memory.hpp"
 #include "ql_engine.h"
 
+// Reads a job from the program's arguments, which give its fields in order.
+inline ql_engine_job job_from(char **arguments) {
+  auto number = [&] { return strtoull(*arguments++, nullptr, 10); };
+  ql_engine_job job;
+  job.format = number(), job.rows = number(), job.columns = number(), job.vectors = number();
+  job.weights = number(), job.inputs = number(), job.results = number();
+  job.input_stride = number(), job.result_stride = number();
+  return job;
+}
+
 class EngineBench {
   static constexpr unsigned kLongestPause = 4096, kLongestAccess = 1000;
 

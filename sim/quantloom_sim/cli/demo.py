@@ -1,0 +1,73 @@
+"""`quantloom demo`."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from quantloom.engine import CoreConfig
+from quantloom.export import write_bundle
+from quantloom_sim.cli import options
+from quantloom_sim.cli.matmul import with_replay
+from quantloom_sim.cli.report import Report, printable, table
+from quantloom_sim.runners.core import core_for
+from quantloom_sim.runners.demo import run_sample
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("build", "demo"),
+        metavar="DIR",
+        help="for the Verilog (default build/demo)",
+    )
+    options.add_simulation_options(parser, default="verilator")
+
+
+def run(args: argparse.Namespace) -> Report:
+    simulation, config = options.simulation_from(args), CoreConfig()
+    log.info("Generating the core, with %d weight types", len(config.formats))
+    bundle = write_bundle(core_for(config), args.output)
+    verilog = args.output / bundle.verilog[0]
+    log.info("Running real weights through it in %s", simulation.simulator)
+    runs = run_sample(config, simulation)
+
+    types = [
+        {
+            "type": run.matrix.type,
+            "bits_per_weight": run.bits_per_weight,
+            "cycles": run.cycles,
+            "roofline_cycles": run.roofline_cycles,
+            "mismatches": run.comparison.mismatches,
+        }
+        for run in runs
+    ]
+    rows = [
+        (
+            run.matrix.type,
+            f"{run.bits_per_weight:.2f}",
+            run.cycles,
+            f"{run.roofline_cycles / run.cycles:.0%}",
+            run.comparison.mismatches,
+        )
+        for run in runs
+    ]
+    mismatches = sum(run.comparison.mismatches for run in runs)
+    first = runs[0].matrix
+    verdict = f"{mismatches:,} results differ from" if mismatches else "Every result equals"
+    text = [
+        f"{first.rows} x {first.columns:,} weights of SmolLM2-135M-Instruct times a loaded input, "
+        f"simulated in {simulation.simulator}:",
+        table(rows, ["type", "bits a weight", "cycles", "of roofline", "mismatches"]),
+        f"{verdict} the golden model. The Verilog is in {printable(str(verilog))}",
+    ]
+    data = {"mismatches": mismatches, "types": types, "verilog": verilog}
+    report = Report({**data, "simulator": simulation.simulator}, "\n\n".join(text))
+    for run in runs:
+        if run.comparison.first:
+            flags = {"sim": simulation.simulator}
+            return with_replay(report, run.comparison.first, run.matrix, run.x, flags)
+    return report

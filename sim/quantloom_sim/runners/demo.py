@@ -1,0 +1,54 @@
+"""The shipped sample of real weights, in every type, through the simulated core."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom.engine import CoreConfig, roofline_cycles
+from quantloom_sim.models.activations import activation_type, prepare_activations
+from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.models.sample import sample_inputs, sample_model
+from quantloom_sim.runners.compare import Comparison, compare
+from quantloom_sim.runners.core import CoreJob, run_core
+from quantloom_sim.runners.matmul import golden_matmul
+from quantloom_sim.runners.simulation import Simulation
+
+
+@dataclass(frozen=True, eq=False)
+class SampleRun:
+    """One type's matrix times the input `x`."""
+
+    matrix: PackedMatrix
+    x: NDArray[np.float32]
+    cycles: int
+    """With the input already in the buffer."""
+    roofline_cycles: int
+    comparison: Comparison
+
+    @property
+    def bits_per_weight(self) -> float:
+        return 8 * self.matrix.row_bytes / self.matrix.columns
+
+
+def run_sample(config: CoreConfig, simulation: Simulation) -> list[SampleRun]:
+    """Multiply one real input by the sample in each of the core's types, in one simulation."""
+    model, x = sample_model(), sample_inputs()[0]
+    jobs, loaded = [], None
+    for format in config.formats:
+        weights, inputs = model.matrix(format.name).data, prepare_activations(x, format.name)
+        if activation_type(format.name) != loaded:
+            # The sample has so few rows that loading its input would hide each type's own speed.
+            jobs.append(CoreJob(format, weights[:1], inputs))
+            loaded = activation_type(format.name)
+        jobs.append(CoreJob(format, weights, inputs, reuse=True))
+
+    runs = []
+    for job, result in zip(jobs, run_core(config, jobs, simulation), strict=True):
+        if job.reuse:
+            matrix = model.matrix(job.format.name)
+            values, flags = golden_matmul(job.format, job.weights, job.inputs)
+            roofline = roofline_cycles(config, job.format, matrix.rows, matrix.columns)
+            comparison = compare(result.values, values, result.flags, flags)
+            runs.append(SampleRun(matrix, x, result.cycles, roofline, comparison))
+    return runs
