@@ -103,8 +103,8 @@ class Broadcast(Protocol):
     """Some cache has the line already."""
     dirty: Signal
     """It is newer there than in memory."""
-    matching: Signal
-    """The caches compare their tags with `line`, and must not change meanwhile."""
+    snooping: Signal
+    """The caches match `line` or change its state, and must take no store meanwhile."""
     read_word: Signal
     fill_word: Signal
     data: Signal
@@ -117,7 +117,7 @@ def broadcast_signature(config: LockConfig) -> wiring.Signature:
             "exclusive": Out(1),
             "shared": Out(1),
             "dirty": Out(1),
-            "matching": Out(1),
+            "snooping": Out(1),
             "read_word": Out(range(config.words)),
             "fill_word": Out(range(config.words)),
             "data": Out(config.word_bits),
@@ -170,6 +170,7 @@ class Bus(Component):
         self.phase = Signal(BusPhase)
         self.owner = Signal(count, init=1)
         """Who has the bus, or had it last; one bit each."""
+        self.next_owner = Signal(count)
         self.grants = Signal()
         self.supplier = Signal(count, reset_less=True)
         self.flushes = Signal(reset_less=True)
@@ -194,16 +195,17 @@ class Bus(Component):
         links, broadcast, phase, owner = self.links, self.broadcast, self.phase, self.owner
 
         sharers, moves = Signal(len(links)), Signal()
+        matches = phase == BusPhase.MATCH
         upgrades = (sharers & owner).any()
         last_word = self.word == self.config.words - 1
         m.d.comb += [
             self.shows.eq(phase == BusPhase.SHOW),
-            broadcast.matching.eq(phase == BusPhase.MATCH),
             sharers.eq(Cat(link.has_line for link in links)),
             broadcast.shared.eq(sharers.any()),
             broadcast.dirty.eq(Cat(link.has_dirty_line for link in links).any()),
         ]
-        m.d.sync += self.grants.eq(broadcast.matching & ~self.park)
+        m.d.sync += self.grants.eq(matches & ~self.park)
+        m.d.sync += broadcast.snooping.eq(self.shows | matches)
         moving = phase.matches(BusPhase.EVICT, BusPhase.FILL)
         for n, link in enumerate(links):
             m.d.comb += [
@@ -222,7 +224,7 @@ class Bus(Component):
                 self.supplier.eq(lowest_bit(sharers)),
                 self.flushes.eq(broadcast.dirty & ~broadcast.exclusive),
             ]
-        with m.If(self.shows | broadcast.matching):
+        with m.If(self.shows | matches):
             m.d.sync += phase.eq(Mux(self.shows, BusPhase.MATCH, BusPhase.GRANT))
         with m.Elif(self.grants & ~upgrades):
             needs_room = select(owner, (link.evicts for link in links))
@@ -231,25 +233,29 @@ class Bus(Component):
             with m.If(moves & last_word):
                 m.d.sync += phase.eq(Mux(phase == BusPhase.EVICT, BusPhase.FILL, BusPhase.FINISH))
         with m.Else():
-            self._arbitrate(m)
+            self._begin_next(m)
+        self._arbitrate(m)
         self._move_data(m, moves, last_word)
         return m
 
     def _arbitrate(self, m: Module) -> None:
-        """Give the bus to the first requester after its last owner."""
+        """Keep the first requester after the bus's last owner ready to follow it."""
         links, owner = self.links, self.owner
-        asking, later, chosen = Signal(len(links)), Signal(len(links)), Signal(len(links))
-        just_served = Mux(self.grants, owner, 0)
+        asking, later = Signal(len(links)), Signal(len(links))
+        in_service = Mux(self.phase == BusPhase.IDLE, 0, owner)
         m.d.comb += [
-            asking.eq(Cat(link.request for link in links) & ~self.asleep & ~just_served),
+            asking.eq(Cat(link.request for link in links) & ~self.asleep & ~in_service),
             later.eq(asking & Cat(owner[:n].any() for n in range(len(links)))),
-            chosen.eq(Mux(later.any(), lowest_bit(later), lowest_bit(asking))),
         ]
-        with m.If(asking.any()):
-            m.d.sync += owner.eq(chosen)
+        m.d.sync += self.next_owner.eq(Mux(later.any(), lowest_bit(later), lowest_bit(asking)))
+
+    def _begin_next(self, m: Module) -> None:
+        links, chosen = self.links, self.next_owner
+        with m.If(chosen.any()):
+            m.d.sync += self.owner.eq(chosen)
         exclusive = select(chosen, (link.request_exclusive for link in links))
         m.d.sync += [
-            self.phase.eq(Mux(asking.any(), BusPhase.SHOW, BusPhase.IDLE)),
+            self.phase.eq(Mux(chosen.any(), BusPhase.SHOW, BusPhase.IDLE)),
             self.requester.eq(select(chosen, map(Value.cast, range(len(links))))),
             self.broadcast.line.eq(select(chosen, (link.request_line for link in links))),
             self.broadcast.exclusive.eq(exclusive),

@@ -128,6 +128,7 @@ class Cluster(Unit):
             core.read_data.eq(lock.core.read_data),
             lock.retired.eq(core.retired),
             lock.trap.eq(core.trap),
+            cache.burst.eq(lock.held & core.valid & (core.op == Op.UNLOCK)),
             cache.held.eq(lock.held),
             cache.held_line.eq(lock.held_line),
             # To the LineLock an atomic is an ordinary store, so its details go round it.

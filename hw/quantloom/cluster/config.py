@@ -13,8 +13,8 @@ SET_COUNTS = tuple(2**power for power in range(9))
 
 TURN_CYCLES = 4
 """A bus transaction's cycles besides its data: three to snoop, and one to finish a fill."""
-MISS_CYCLES = 5
-"""A miss's cycles off the bus: a LOCK's claim, two to look up, arbitration and the answer."""
+MISS_CYCLES = 6
+"""A miss's cycles off the bus: a LOCK's claim, two to look up, two to arbitrate, the answer."""
 STORE_HIT_CYCLES = 4
 """The longest that a store to an owned line takes: a look-up, two of a snoop, the write."""
 

@@ -94,10 +94,12 @@ class Cpu(Component):
             "picorv32",
             p_ENABLE_COUNTERS64=0,
             p_BARREL_SHIFTER=1,
+            p_TWO_CYCLE_COMPARE=1,
             p_ENABLE_MUL=1,
             p_ENABLE_DIV=1,
             p_ENABLE_IRQ=1,
             p_ENABLE_TRACE=1,
+            p_MASKED_IRQ=2**32 - 2 ** (EXTERNAL_IRQ + 1),
             i_clk=ClockSignal(),
             i_resetn=runs,
             o_trap=trapped,
@@ -124,8 +126,8 @@ class Cpu(Component):
         m.d.sync += answer.eq(port.read_data)
         with m.If(port.ready):
             m.d.sync += port.valid.eq(0)
-            with m.If(port.atomic != Atomic.NONE):
-                m.d.sync += found.eq(port.read_data)
+        with m.If(answered & (port.atomic != Atomic.NONE)):
+            m.d.sync += found.eq(answer)
         with m.If(wants_register):
             self._serve_register(m, answer, found)
 

@@ -192,7 +192,8 @@ class LineLock(Unit):
         ]
 
         first_byte = Const(0, exact_log2(config.word_bytes))
-        with m.If(publishes):
+        # The held line is on the port a cycle before the first store, for a cache that looks ahead.
+        with m.If(core.op == Op.UNLOCK):
             m.d.comb += [
                 cache.address.eq(Cat(first_byte, shadow.found_word, self.held_line)),
                 cache.write_data.eq(shadow.found_data),

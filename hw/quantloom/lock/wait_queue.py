@@ -74,7 +74,7 @@ class WaitQueue(Unit):
         held, served = Signal(), Signal()
         is_new = (asker & ~self.parked).any()
         # A bus that ignores `asleep` and retries at once wastes cycles, but keeps the order.
-        is_early = (asker & self.asleep).any()
+        is_early = (asker & Cat(ahead.any() for ahead in self.ahead)).any()
         m.d.comb += [
             waiters.eq(self.parked & self.same_line),
             held.eq(asker.any() & self.snoop_wait.any()),
