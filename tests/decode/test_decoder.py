@@ -8,6 +8,7 @@ from quantloom.decode import BlockDecoder, DecoderConfig
 from quantloom.errors import InputError
 from quantloom.export import to_verilog
 from quantloom.formats import CATALOGUE, F16, block_formats, find_format, find_formats
+from quantloom_sim.golden.groups import split_groups
 from quantloom_sim.golden.weights import split_weights
 from quantloom_sim.models.sample import sample_model
 from quantloom_sim.runners.decode import DecodeJob, run_jobs
@@ -41,13 +42,16 @@ def mixed_jobs(unit, repeats, blocks):
 
 
 def check(unit, jobs, simulation):
-    """Both exact terms of every weight must equal the golden model's. Gives the cycles."""
+    """Every integer and both exact terms must equal the golden model's. Gives the cycles."""
     run = run_jobs(unit, jobs, simulation)
     for job, groups in zip(jobs, run.groups, strict=True):
         scaled, offset = split_weights(job.format.name, job.data.ravel())
         expected = scaled, scaled * 0 if offset is None else offset
         for got, term in zip(groups.split(), expected, strict=True):
             np.testing.assert_array_equal(got.ravel(), term, err_msg=job.format.name)
+        golden = split_groups(job.format.name, job.data)
+        for name in ("q", "sc", "m", "k", "finite"):
+            assert np.array_equal(getattr(groups, name), getattr(golden, name)), name
     return run.cycles
 
 

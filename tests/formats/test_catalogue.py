@@ -11,6 +11,7 @@ from quantloom.formats import (
     decode_split,
     find_formats,
 )
+from quantloom_sim.golden.groups import split_groups
 from quantloom_sim.golden.weights import split_weights
 from quantloom_sim.models.sample import sample_model
 from quantloom_sim.models.tensor_types import TYPES
@@ -48,6 +49,16 @@ def test_real_weights(format):
 @each(CATALOGUE + EXTRAS)
 def test_random_bytes(format):
     assert_equals_golden(format, random_blocks(format))
+
+
+@each(CATALOGUE + EXTRAS)
+def test_each_groups_integers_and_scales(format):
+    blocks = random_blocks(format)
+    ours, golden = decode_groups(format, blocks), split_groups(format.name, blocks)
+    for name in ("q", "sc", "m", "k", "finite"):
+        np.testing.assert_array_equal(getattr(ours, name), getattr(golden, name), name, strict=True)
+    for name in ("d", "dmin"):
+        assert np.array_equal(getattr(ours, name)[ours.finite], getattr(golden, name)[ours.finite])
 
 
 @each(CATALOGUE)

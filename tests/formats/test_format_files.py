@@ -107,6 +107,11 @@ def test_a_file_saved_on_windows_reads_the_same(describe):
     assert load_format_file(path)[0].name == "MINE"
 
 
+def test_what_a_file_prints_stays_out_of_the_result(describe, capsys):
+    load_format_file(describe(more="version=print('hello') or 1"))
+    assert capsys.readouterr() == ("", "hello\n")
+
+
 def test_a_shipped_format_is_an_ordinary_format_file(tmp_path):
     copy = find_format("bise5", [shutil.copy(bise.__file__, tmp_path)])
     weights = np.linspace(-1, 1, 64)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from amaranth import Module, Signal
-from amaranth.lib import stream, wiring
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from quantloom.decode.config import DecoderConfig
@@ -114,11 +114,18 @@ class BlockDecoder(Unit):
         return repr(self.config) if all(map(is_shipped, self.config.formats)) else None
 
     def constants(self) -> Mapping[str, int]:
-        config = self.config
+        config, group = self.config, self.config.group_layout
         constants = {
             "LANES": config.lanes,
             "BUS_BYTES": config.bus_bytes,
             "Q_BITS": config.q_bits,
+            **{f"{name.upper()}_BITS": group[name].width for name in ("sc", "m", "k")},
+            **{
+                f"{scale}_{part}_BITS".upper(): field.width
+                for scale in ("d", "dmin")
+                for part, field in data.Layout.cast(group[scale].shape)
+                if part != "negative"
+            },
             "LATENCY": self.latency,
         }
         for format in config.formats:

@@ -1,8 +1,10 @@
 """Finding formats by name, among the package's and in the user's own files."""
 
 import runpy
+import sys
 import traceback
 from collections.abc import Iterable
+from contextlib import redirect_stdout
 from os import PathLike
 from pathlib import Path
 from typing import TypeAlias
@@ -36,10 +38,12 @@ def load_format_file(path: str | PathLike[str]) -> tuple[BlockFormat, ...]:
     if not file.is_file():
         raise InputError(f"there is no format file {str(file)!r}")
     try:
-        found = formats_in(runpy.run_path(str(file)))
-        formats = tuple(each for each in found if not is_shipped(each))
-        for format in formats:
-            _check_own(format)
+        # Standard output belongs to the command's result, whatever the file prints.
+        with redirect_stdout(sys.stderr):
+            found = formats_in(runpy.run_path(str(file)))
+            formats = tuple(each for each in found if not is_shipped(each))
+            for format in formats:
+                _check_own(format)
     except (Exception, SystemExit) as error:  # The file may hold anything.
         problem = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         raise InputError(f"{_place(file, error)}: {problem}") from error

@@ -35,15 +35,10 @@ def split_weights(type: str, blocks: Blocks) -> Split:
     A weight is `scaled - offset`, and both are exact. Types without a minimum have no offset.
     Every weight of a block whose scale is not finite is NaN.
     """
-    if type not in TYPES:
-        raise ValueError(f"there is no golden model of {type!r}; choose from {', '.join(TYPES)}")
+    rows = as_blocks(type, blocks)
     size, split = _DECODERS[type]
-    if blocks.dtype != np.uint8 or blocks.shape[-1] % size:
-        raise ValueError(
-            f"{blocks.dtype} {blocks.shape} is not whole {type} blocks of {size} bytes"
-        )
     with np.errstate(invalid="ignore"):
-        scaled, offset = split(np.ascontiguousarray(blocks).reshape(-1, size))
+        scaled, offset = split(rows)
 
     # A scale that is not finite leaves no weight of its block finite, so the first one tells.
     terms = [scaled] if offset is None else [scaled, offset]
@@ -52,6 +47,16 @@ def split_weights(type: str, blocks: Blocks) -> Split:
         term[broken] = np.nan
     shape = (*blocks.shape[:-1], blocks.shape[-1] // size * scaled.shape[1])
     return scaled.reshape(shape), None if offset is None else offset.reshape(shape)
+
+
+def as_blocks(type: str, data: Blocks) -> Blocks:
+    """Bytes [..., n * block bytes] as [blocks, block bytes]."""
+    if type not in TYPES:
+        raise ValueError(f"there is no golden model of {type!r}; choose from {', '.join(TYPES)}")
+    size, _ = _DECODERS[type]
+    if data.dtype != np.uint8 or not data.size or data.shape[-1] % size:
+        raise ValueError(f"{data.dtype} {data.shape} is not whole {type} blocks of {size} bytes")
+    return np.ascontiguousarray(data).reshape(-1, size)
 
 
 def _dequantize(type: str, blocks: Blocks) -> Floats:
