@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """The array's timing, and what only a user of its ports can do."""
 
 import numpy as np

@@ -4,7 +4,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from amaranth import Shape, Value
+from amaranth import Shape, Signal, Value
 from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data
 
@@ -17,6 +17,7 @@ from .term import SumShape, Term, TermShape
 from .tree import Summand, add_summands, fold
 
 _ADDEND = OperandShape([FP32])
+_Factors = tuple[Value, Value]
 _LARGEST_INTEGER = 1 << INTEGER_BITS - 1
 
 
@@ -79,7 +80,9 @@ class Cell(Staged):
             products, terms = self._multiply_floats(operands.floats, lanes)
             end = p.latency + self._sum_floats(float_sum_shape(config, operands.floats), terms)
         elif "int8" in config.modes:
-            products = self._multiply([(lane.a.integer, lane.b.integer) for lane in lanes])
+            products = self._multiply(
+                self._own([(lane.a.integer, lane.b.integer) for lane in lanes])
+            )
         else:
             products = []
 
@@ -109,9 +112,29 @@ class Cell(Staged):
             lanes.append(_Lane(picked, p.reg(f"b{lane}", weight), nan))
         return lanes
 
-    def _multiply(self, factors: Sequence[tuple[Value, Value]]) -> list[Value]:
-        self.p.stage("product")
-        return [self.p.reg(f"value{lane}", x * y) for lane, (x, y) in enumerate(factors)]
+    def _own(self, factors: Sequence[_Factors]) -> list[_Factors]:
+        """The same factors, in a form that keeps synthesis from sharing registers between cells.
+
+        A shared register would be far from most of its multipliers. Yosys merges registers before
+        it simplifies logic, so two XORs with a bit of the cell's own keep them apart, then vanish.
+        """
+        bit = Signal(name="own_bit")
+        self.m.d.sync += bit.eq(bit ^ self.i.valid)
+        mask = bit.as_signed()
+        return [(x ^ mask ^ mask, y ^ mask ^ mask) for x, y in factors]
+
+    def _multiply(self, factors: Sequence[_Factors]) -> list[Value]:
+        """A hard multiplier takes half the cycle, and the wires to it the rest.
+
+        So it lies between registers that have no logic, which the placer can put right beside it.
+        """
+        p = self.p
+        p.stage("multiplier")
+        held = [(p.reg(f"x{lane}", x), p.reg(f"y{lane}", y)) for lane, (x, y) in enumerate(factors)]
+        p.stage("multiplied")
+        products = [p.reg(f"value{lane}", x * y) for lane, (x, y) in enumerate(held)]
+        p.stage("product")
+        return [p.reg(f"value{lane}", product) for lane, product in enumerate(products)]
 
     def _multiply_floats(
         self, floats: OperandShape, lanes: Sequence[_Lane]
@@ -127,7 +150,7 @@ class Cell(Staged):
             addend = p.reg("addend", _ADDEND.unpack(p.carry(self._addend)))
 
         p.stage("factor")
-        factors: list[tuple[Value, Value]] = []
+        factors: list[_Factors] = []
         for index, (lane, pair) in enumerate(zip(lanes, pairs, strict=True)):
             x, y = floats.factors(pair)
             if "int8" in self._config.modes:

@@ -1,45 +1,53 @@
 """Cells take turns at the rounders."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
-from amaranth import Module, Mux, Signal, Value
-from amaranth.utils import ceil_log2
+from amaranth import Cat, Module, Signal, Value
 
 from ..pipeline import Pipeline
-from .logic import select
+from .logic import gated
 
-_INDEX_BITS_A_STAGE = 2
+_LUT_INPUTS = 4
 
 
 def take_turns(
-    m: Module, start: Value, options: Sequence[Sequence[Value]]
+    m: Module, start: Value, queues: Sequence[Sequence[Value]]
 ) -> tuple[Pipeline, list[Value], Value]:
-    """From `start` on, read one of each rounder's `options` a cycle.
+    """From `start` on, read the next value of each of `queues` every cycle.
 
-    Returns the pipeline, each rounder's choice in its newest stage, and whether it is the last.
+    Returns the pipeline, each queue's value in its newest stage, and whether that is its last.
     """
-    turns = len(options[0])
+    turns = len(queues[0])
     if turns == 1:
-        return Pipeline(m, start), [each[0] for each in options], start
+        return Pipeline(m, start), [queue[0] for queue in queues], start
 
-    turn = Signal(range(turns))
-    busy, last = Signal(name="turn_busy"), Signal(name="turn_last")
-    active = start | busy
-    m.d.comb += last.eq(turn == turns - 1)
-    m.d.sync += busy.eq(active & ~last)
-    with m.If(active):
-        m.d.sync += turn.eq(Mux(last, 0, turn + 1))
+    later_turns = Signal(turns - 1)
+    turn = Cat(start, later_turns)
+    m.d.sync += later_turns.eq(turn)
+    busy = Signal(name="turns_busy")
+    m.d.sync += busy.eq((start | busy) & ~turn[-1])
+    p = Pipeline(m, start | busy)
 
-    p = Pipeline(m, active)
-    width = 1 << _INDEX_BITS_A_STAGE
-    for low in range(0, ceil_log2(turns), _INDEX_BITS_A_STAGE):
-        p.stage(f"turn{low // _INDEX_BITS_A_STAGE}")
-        index = p.carry(turn)[low:]
-        options = [
-            [
-                p.reg(f"sum{rounder}_{first}", select(index, each[first : first + width]))
-                for first in range(0, len(each), width)
-            ]
-            for rounder, each in enumerate(options)
+    p.stage("turn")
+    last = p.reg("last", turn[-1])
+    parts = [
+        _join(p, f"sum{rounder}", list(map(gated, turn, queue)), _LUT_INPUTS // 2)
+        for rounder, queue in enumerate(queues)
+    ]
+    while len(parts[0]) > 1:
+        p.stage(f"joined{p.latency}")
+        last = p.reg("last", last)
+        parts = [
+            _join(p, f"sum{rounder}", values, _LUT_INPUTS) for rounder, values in enumerate(parts)
         ]
-    return p, [each[0] for each in options], p.reg("last", p.carry(last))
+    return p, [values[0] for values in parts], last
+
+
+def _join(p: Pipeline, name: str, values: Sequence[Value], count: int) -> list[Value]:
+    """OR each `count` of the values, of which all but one are zero."""
+    return [
+        p.reg(f"{name}_{first}", reduce(or_, values[first : first + count]))
+        for first in range(0, len(values), count)
+    ]
