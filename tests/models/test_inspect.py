@@ -48,6 +48,11 @@ def test_each_reason_and_the_smallest_list(cli, make_gguf):
     assert "long" not in reasons(cli("inspect", model, "--buffer-bytes", 32768, "--json"))
 
 
+def test_an_unusable_scale_stops_its_tensor(cli, make_gguf):
+    tensors = {"w": ("NVFP4", np.zeros((1, 36), np.uint8)), "w.scale": np.float32([np.inf])}
+    assert "is inf, not finite" in reasons(cli("inspect", make_gguf(tensors), "--json"))["w"]
+
+
 def test_users_formats(cli, tmp_path, format_file):
     mine = PackedMatrix("mine", "MINE", 1, 64, np.zeros((1, 68), np.uint8))
     palette = PackedMatrix("palette", "PALETTE", 1, 64, np.zeros((1, 36), np.uint8))

@@ -1,6 +1,8 @@
 """Real llama.cpp on a tiny model with random weights, and the engine's RTL."""
 
+import gc
 import shlex
+import tracemalloc
 
 import gguf
 import numpy as np
@@ -132,6 +134,12 @@ def test_q2_0_runs_although_llama_cpp_lacks_it(cli, tiny_model):
     assert report["mean_kl"] < 0.002
 
 
+def test_tiny_activations_give_one_warning(cli, tiny_model):
+    model = tiny_model(changes={"output_norm.weight": np.full(WIDTH, 1e-4, np.float32)})
+    outcome = cli("llm", model, "-p", "a", "-n", 2, "--json")
+    assert (outcome.json["ops_with_tiny_inputs"], outcome.err.count("warning")) == (2, 1)
+
+
 def test_text_streams_and_is_shown_as_text(cli, tiny_model):
     model, pieces = tiny_model(), []
     result = generate(open_model(model), "a\x1b", 4, on_text=pieces.append)
@@ -139,6 +147,22 @@ def test_text_streams_and_is_shown_as_text(cli, tiny_model):
     out = cli("llm", model, "-p", "a\x1b", "-n", 1).out
     assert out.startswith("a\\x1b")
     assert "simulated, and count matrix work only" in out
+
+
+def test_memory_does_not_grow_with_the_tokens(tiny_model):
+    held = []
+
+    def measure(text):
+        if not tracemalloc.is_tracing():
+            tracemalloc.start()
+        gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
+
+    result = generate(open_model(tiny_model()), "a a", 8, on_text=measure)
+    tracemalloc.stop()
+    assert result.tokens == 8
+    # Python's own caches are still filling, by some 5 KB a token. The output matrix has 18 KB.
+    assert held[-1] - held[2] < 5 * 12_000
 
 
 def test_llama_cpp_goes_on_from_the_engine_s_results(cli, tiny_model, monkeypatch):

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import logging
 import sys
 
 from quantloom.engine import DEFAULT_LATENCY
@@ -12,6 +13,8 @@ from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.cli.units import core
 from quantloom_sim.models.gguf_file import open_model
 from quantloom_sim.models.llm.generation import Generation, Platform, generate
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +56,13 @@ def run(args: argparse.Namespace) -> Report:
         unshown = ""
 
     result = generate(model, args.prompt, args.tokens, config, latency=args.latency, on_text=show)
-    print("\n", file=stream)
+    print("\n", file=stream, flush=True)
+    if result.ops_with_tiny_inputs:
+        log.warning(
+            "in %d of the products, some activations had a Q8_0 scale that was subnormal or zero;"
+            " the divergence includes their loss of precision",
+            result.ops_with_tiny_inputs,
+        )
 
     bus_gb_s = platform.clock_mhz * config.bus_bytes / 1000
     bandwidth = min(platform.bandwidth_gb_s or bus_gb_s, bus_gb_s)

@@ -82,3 +82,11 @@ class Field:
         """Return the value if it is an integer, of any width."""
         value = self.value if self.kind in NUMBERS else None
         return value if type(value) is int else None
+
+    def flat_array(self, most_items: int) -> list[Value] | None:
+        """Return the value if it is an array of at most that many numbers or strings."""
+        if self.kind != ARRAY:
+            return None
+        item_kind, count = ARRAY_START.unpack_from(self.raw)
+        value = self.value if item_kind != ARRAY and count <= most_items else None
+        return value if isinstance(value, list) else None

@@ -8,7 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 from quantloom.errors import InputError, require_range
-from quantloom_sim.models.gguf_fields import Field
+from quantloom_sim.models.gguf_fields import STRING, Field
 from quantloom_sim.models.gguf_header import Header, read_header
 from quantloom_sim.models.matrix import PackedMatrix
 from quantloom_sim.models.tensor import Tensor
@@ -23,6 +23,9 @@ SHARD_KEYS = (SHARD_INDEX_KEY, SHARD_COUNT_KEY, SHARD_TENSORS_KEY)
 _SHARD_NAME = re.compile(r"(?P<stem>.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
 _NAMES_LISTED = 32
 _NAMES_SUGGESTED = 5
+# Comparing names is slow, and a refusal must be quick.
+_NAMES_COMPARED = 4096
+_USUAL_NAME_LENGTH = 64
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,8 @@ class Model:
 
     def text(self, key: str) -> str | None:
         """Return a metadata string, if the model has it."""
-        value = self.metadata[key].value if key in self.metadata else None
-        return value if isinstance(value, str) else None
+        field = self.metadata.get(key)
+        return str(field.value) if field and field.kind == STRING else None
 
     def number(self, key: str) -> int | None:
         """Return a metadata integer, if the model has it."""
@@ -51,7 +54,8 @@ class Model:
         missing = f"{str(self.paths[0])!r} has no tensor {name!r}"
         if len(self.tensors) <= _NAMES_LISTED:
             raise InputError(f"{missing}; it has {', '.join(map(repr, self.tensors)) or 'none'}")
-        nearest = difflib.get_close_matches(name, self.tensors, _NAMES_SUGGESTED, cutoff=0)
+        usual = [each for each in self.tensors if len(each) < _USUAL_NAME_LENGTH][:_NAMES_COMPARED]
+        nearest = difflib.get_close_matches(name[:_USUAL_NAME_LENGTH], usual, _NAMES_SUGGESTED, 0)
         raise InputError(
             f"{missing}; the nearest are {', '.join(map(repr, nearest))},"
             f" and `quantloom inspect` lists all {len(self.tensors):,}"

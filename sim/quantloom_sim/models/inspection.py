@@ -1,4 +1,4 @@
-"""What an engine makes of a model, from its header alone: what runs, why not, and how fast."""
+"""What an engine makes of a model: what runs, why the rest does not, and how fast."""
 
 from dataclasses import dataclass
 
@@ -37,12 +37,13 @@ class Inspection:
     tokens_per_s_per_gb_s: float | None
 
 
-def why_not_run(tensor: Tensor, config: CoreConfig) -> str | None:
+def why_not_run(model: Model, tensor: Tensor, config: CoreConfig) -> str | None:
     """Say why the engine cannot multiply by a tensor, or return None if it can."""
     if problem := tensor.unreadable or format_problem(tensor, config.formats):
         return problem
     try:
         config.check_shape(format_of(tensor, config.formats), tensor.columns)
+        model.scale(tensor, expert=0)
     except InputError as error:
         return str(error)
     return None
@@ -62,7 +63,7 @@ def inspect_model(model: Model, config: CoreConfig | None = None) -> Inspection:
 
 
 def _inspect(model: Model, tensor: Tensor, config: CoreConfig) -> InspectedTensor:
-    reason, cycles = why_not_run(tensor, config), None
+    reason, cycles = why_not_run(model, tensor, config), None
     if reason is None:
         format = format_of(tensor, config.formats)
         cycles = predict_cycles(config, format, tensor.rows, tensor.columns)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from quantloom.errors import InputError
-from quantloom_sim.models.gguf_fields import ARRAY, Field
+from quantloom_sim.models.gguf_fields import Field
+from quantloom_sim.models.gguf_header import MAX_TENSORS
 
 CARRIER_TYPE = "I8"
 STORAGE_VERSION = 1
@@ -66,8 +67,8 @@ def read_storage(metadata: Mapping[str, Field]) -> dict[str, StoredAs]:
 
 def _items(metadata: Mapping[str, Field], key: str, kind: type[_Item]) -> list[_Item]:
     field = metadata.get(key)
-    value = field.value if field and field.kind == ARRAY else None
-    if isinstance(value, list):
+    value = field.flat_array(MAX_TENSORS) if field else None
+    if value is not None:
         items = [item for item in value if isinstance(item, kind)]
         if len(items) == len(value):
             return items

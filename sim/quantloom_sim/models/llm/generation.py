@@ -3,8 +3,7 @@
 import codecs
 import logging
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +13,6 @@ from numpy.typing import NDArray
 from quantloom.engine import CoreConfig
 from quantloom.errors import InputError, require_range
 from quantloom.tools.progress import progress
-from quantloom_sim.models import activations
 from quantloom_sim.models.gguf_file import Model
 from quantloom_sim.models.inspection import inspect_model, speed_per_bandwidth
 from quantloom_sim.models.llm.host import Host, Multiply, Product, running_host
@@ -60,6 +58,8 @@ class Generation:
     mismatches: int
     first_failure: FailedProduct | None
     flags: list[str]
+    ops_with_tiny_inputs: int
+    """Products in which a block of activations had a Q8_0 scale that was subnormal or zero."""
     mean_kl: float
     """Of the engine's next-token distribution from plain llama.cpp's, in nats."""
     same_top_token: int
@@ -96,7 +96,6 @@ def generate(
     with (
         loadable(model, config.formats) as path,
         running_host(path, shown_as=model.paths[0]) as host,
-        _one_warning(activations.log),
     ):
         *context, token = _start(host, prompt, tokens)
         _read_prompt(host, context, partial(offload.multiply, profile={}), products)
@@ -126,6 +125,7 @@ def generate(
         mismatches=offload.mismatches,
         first_failure=offload.first_failure,
         flags=sorted(offload.flags),
+        ops_with_tiny_inputs=offload.ops_with_tiny_inputs,
         mean_kl=divergence / steps,
         same_top_token=agreed,
         profile=profile,
@@ -189,20 +189,3 @@ def _read_prompt(host: Host, tokens: list[int], multiply: Multiply, products: in
             batch = tokens[start : start + _PROMPT_TOKENS_AT_ONCE]
             host.feed(batch, counted, logits=False)
             host.feed(batch, None, logits=False)
-
-
-@contextmanager
-def _one_warning(logger: logging.Logger) -> Iterator[None]:
-    """Let each kind of warning through once, since thousands of products could repeat it."""
-    seen = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        new = record.msg not in seen
-        seen.add(record.msg)
-        return new
-
-    logger.addFilter(is_new)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_new)

@@ -1,5 +1,6 @@
 """Computes llama.cpp's products on the simulated engine, and keeps the accounts."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from quantloom.engine import CoreConfig
 from quantloom.errors import InputError
+from quantloom_sim.models import activations
 from quantloom_sim.models.gguf_file import Model
 from quantloom_sim.models.inspection import why_not_run
 from quantloom_sim.models.llm.host import Product
@@ -45,6 +47,7 @@ class Offload:
         self._latency = latency
         self.ops_on_engine = 0
         self.left_on_host: Counter[str] = Counter()
+        self.ops_with_tiny_inputs = 0
         self.mismatches = 0
         self.first_failure: FailedProduct | None = None
         self.flags: set[str] = set()
@@ -55,7 +58,7 @@ class Offload:
         The matrix is read without NVFP4's factor, which llama.cpp applies as a step of its own.
         """
         tensor, x = self._model.tensor(product.tensor), product.x
-        reason = why_not_run(tensor, self._config)
+        reason = why_not_run(self._model, tensor, self._config)
         if reason or x is None:
             self.left_on_host[reason or "llama.cpp multiplies by only a part of each row"] += 1
             return None
@@ -65,7 +68,11 @@ class Offload:
                 f"the activations that reach tensor {tensor.name!r} are not finite,"
                 " so an earlier tensor of the model is damaged"
             )
-        result = matmul(matrix, x, self._config, latency=self._latency, show_progress=False)
+        activations.log.addFilter(self._count_warning)
+        try:
+            result = matmul(matrix, x, self._config, latency=self._latency, show_progress=False)
+        finally:
+            activations.log.removeFilter(self._count_warning)
 
         self.ops_on_engine += 1
         self.flags.update(result.flags)
@@ -79,3 +86,8 @@ class Offload:
         work.cycles += result.cycles
         work.roofline_cycles += result.roofline_cycles
         return result.values
+
+    def _count_warning(self, record: logging.LogRecord) -> bool:
+        """Real models have tiny activations, and a warning for each would bury the text."""
+        self.ops_with_tiny_inputs += 1
+        return False
