@@ -1,4 +1,3 @@
-# amaranth: UnusedElaboratable=no
 """Stored blocks through the simulated decoder."""
 
 from collections.abc import Mapping, Sequence
@@ -61,10 +60,13 @@ class DecodeResult:
     roofline_cycles: int
 
 
-def run_jobs(decoder: BlockDecoder, jobs: Sequence[DecodeJob], simulation: Simulation) -> JobsRun:
-    """Send jobs one behind the other. The unused bytes of their words are noise."""
-    config = decoder.config
-    noise = np.random.default_rng(simulation.seed)
+def job_beats(
+    config: DecoderConfig, jobs: Sequence[DecodeJob], seed: int = 0
+) -> dict[str, dict[str, NDArray[np.integer]]]:
+    """What to send on `job` and `i`, by field. The unused bytes of a job's words are noise."""
+    if not jobs:
+        raise InputError("there is no job to send")
+    noise = np.random.default_rng(seed)
     words = []
     for job in jobs:
         _check(config, job)
@@ -72,15 +74,21 @@ def run_jobs(decoder: BlockDecoder, jobs: Sequence[DecodeJob], simulation: Simul
         padded = noise.integers(0, 256, end + -end % config.bus_bytes, np.uint8)
         padded[job.offset : end] = job.data.ravel()
         words.append(padded.reshape(-1, config.bus_bytes))
-    ends = np.cumsum([job.blocks * job.format.weights // config.lanes for job in jobs])
-    inputs: dict[str, dict[str, Any]] = {
+    return {
         "job": {
-            "format": [job.format.code for job in jobs],
-            "offset": [job.offset for job in jobs],
-            "blocks": [job.blocks for job in jobs],
+            "format": np.array([job.format.code for job in jobs]),
+            "offset": np.array([job.offset for job in jobs]),
+            "blocks": np.array([job.blocks for job in jobs]),
         },
         "i": {"data": np.concatenate(words)},
     }
+
+
+def run_jobs(decoder: BlockDecoder, jobs: Sequence[DecodeJob], simulation: Simulation) -> JobsRun:
+    """Send jobs one behind the other."""
+    config = decoder.config
+    inputs = job_beats(config, jobs, simulation.seed)
+    ends = np.cumsum([job.blocks * job.format.weights // config.lanes for job in jobs])
     run = run_streams(decoder, inputs, {"o": int(ends[-1])}, simulation)
     steps = run.outputs["o"]
     if not np.array_equal(np.flatnonzero(steps["last"]) + 1, ends):
