@@ -1,8 +1,12 @@
 import json
+import os
+import sys
 from dataclasses import dataclass
 
 import pytest
 
+from quantloom.tools import programs
+from quantloom.tools.simulators import icarus, verilator
 from quantloom_sim.cli.main import main
 
 
@@ -26,5 +30,30 @@ def cli(capsys, tmp_path, monkeypatch):
         capsys.readouterr()
         status = main([str(word) for word in words])
         return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def run_verilog():
+    """Compile files in a folder as Verilog-2005 with Icarus, run them, and return the process."""
+
+    def run(folder, top, files):
+        compiler = icarus().program
+        programs.run([compiler, "-g2005", "-o", "bench", "-s", top, *files], folder)
+        return programs.run([compiler.with_name("vvp"), "-n", "bench"], folder, check=False)
+
+    return run
+
+
+@pytest.fixture
+def fusesoc():
+    """Run a target of the core `top` in a folder, and return the process."""
+
+    def run(folder, target, top):
+        path = os.pathsep.join([str(icarus().program.parent), verilator().env["PATH"]])
+        words = ["--cores-root", ".", "run", "--target", target, f"quantloom:generated:{top}"]
+        command = [sys.executable, "-m", "fusesoc.main", *words]
+        return programs.run(command, folder, env={"PATH": path}, check=False)
 
     return run

@@ -1,10 +1,15 @@
 """What a component tells the export about itself."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from amaranth.hdl import UnusedElaboratable
 from amaranth.lib import wiring
+
+# A unit is often made only for its ports, or for Verilog that is in the cache already.
+warnings.filterwarnings("ignore", category=UnusedElaboratable, module=".*quantloom")
 
 # Amaranth's stubs make Component generic, but the real class takes no type argument.
 if TYPE_CHECKING:

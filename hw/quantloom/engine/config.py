@@ -7,7 +7,7 @@ from typing import Any
 
 from quantloom.decode import DecoderConfig
 from quantloom.errors import InputError, choose, require_one_of, require_range
-from quantloom.formats import GROUP, FloatFormat, Format, block_formats, find_formats, known_formats
+from quantloom.formats import GROUP, FloatFormat, Format, block_formats, find_formats, is_shipped
 
 MAX_ROWS = 65_535
 """The most rows of one job. The driver splits taller matrices."""
@@ -76,8 +76,7 @@ class CoreConfig:
     @property
     def fingerprint(self) -> str | None:
         """A text that settles the hardware, or None if a format comes from outside the package."""
-        known = known_formats().values()
-        return repr(self) if all(format in known for format in self.formats) else None
+        return repr(self) if all(map(is_shipped, self.formats)) else None
 
     def max_columns(self, format: Format) -> int:
         """Return the longest row of that type."""

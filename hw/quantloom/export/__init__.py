@@ -1,13 +1,18 @@
 """Verilog, and all that ships with it."""
 
 from quantloom.export.bundle import Bundle, write_bundle
+from quantloom.export.memories import Memory
 from quantloom.export.ports import Port, ports_of
-from quantloom.export.verilog import DEFAULT_PREFIX, module_name, to_verilog
+from quantloom.export.style import Style
+from quantloom.export.verilog import DEFAULT_PREFIX, design_sources, module_name, to_verilog
 
 __all__ = [
     "DEFAULT_PREFIX",
     "Bundle",
+    "Memory",
     "Port",
+    "Style",
+    "design_sources",
     "module_name",
     "ports_of",
     "to_verilog",

@@ -1,15 +1,24 @@
-"""The folder that `generate` writes: Verilog, a header, a port table and a template."""
+"""The folder that `generate` writes: Verilog, and what a user needs beside it."""
 
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from tabulate import tabulate
 
-from quantloom.errors import InputError
+from quantloom.export.fusesoc import core_file
+from quantloom.export.memories import Memory
+from quantloom.export.memory_modules import memory_page, rom_hex
+from quantloom.export.ownership import write_owned
 from quantloom.export.ports import CLOCK, Port, ports_of
-from quantloom.export.verilog import DEFAULT_PREFIX, design_sources, instance, module_name
-from quantloom.tools.files import replacing
+from quantloom.export.style import DEFAULT_STYLE, Style
+from quantloom.export.testbench import Bench, bench_verilog, idle_bench
+from quantloom.export.verilog import (
+    DEFAULT_PREFIX,
+    design_sources,
+    instance,
+    memories_of,
+    module_name,
+)
 from quantloom.unit import Unit
 
 
@@ -19,30 +28,52 @@ class Bundle:
 
     top: str
     verilog: tuple[str, ...]
+    """The design's sources, without the bench."""
+    bench: str
+    """The file of the module `<top>_bench`."""
     files: tuple[str, ...]
+    memories: tuple[Memory, ...]
+    """Those that are modules of their own, as in an ASIC export."""
+    reset: str
     clock: str = CLOCK
 
 
-def write_bundle(unit: Unit, folder: Path | str, prefix: str = DEFAULT_PREFIX) -> Bundle:
-    """Write the unit and its companions into `folder`. The same unit gives the same bytes."""
-    folder = Path(folder)
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"cannot write into {str(folder)!r}: it is not a folder")
+def write_bundle(
+    unit: Unit,
+    folder: Path | str,
+    prefix: str = DEFAULT_PREFIX,
+    style: Style = DEFAULT_STYLE,
+    bench: Bench | None = None,
+) -> Bundle:
+    """Write the unit and its companions into `folder`. The same options give the same bytes.
+
+    A file that an earlier call did not write, or that was edited since, is never touched.
+    """
+    top = module_name(unit, prefix)
     verilog: dict[str, str] = {}
     others: dict[str, str] = {}
+    memories: list[Memory] = []
     for part in (unit, *unit.companions()):
-        name = module_name(part, prefix)
-        verilog |= design_sources(part, prefix)
+        name, ports = module_name(part, prefix), ports_of(part, style)
+        verilog |= design_sources(part, prefix, style)
+        memories += memories_of(part, prefix, style)
         others[f"{name}.vh"] = _header(part, name)
-        others[f"{name}_ports.md"] = _port_table(part, name)
-        others[f"{name}_instance.vt"] = _template(part, name)
+        others[f"{name}_ports.md"] = _port_table(name, ports)
+        others[f"{name}_instance.veo"] = _template(part, name, ports)
         others |= part.extra_files(prefix)
+    if style.target == "asic":
+        others[f"{top}_memories.md"] = memory_page(top, memories)
+        others |= {f"{each.module}.hex": rom_hex(each) for each in memories if each.contents}
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as drafts:  # no file is replaced until all are written
-        for file_name, text in (verilog | others).items():
-            drafts.enter_context(replacing(folder / file_name)).write_bytes(text.encode())
-    return Bundle(module_name(unit, prefix), tuple(verilog), (*verilog, *others))
+    # Unless a bench is what was asked for, `*.v` stays the design alone.
+    bench_file = f"{top}_bench.v" if bench else f"{top}_bench.vt"
+    bench = bench or idle_bench(unit)
+    headers = [name for name in others if name.endswith(".vh")]
+    others[f"{top}.core"] = core_file(top, verilog, headers, bench_file, bench.data)
+    others |= {bench_file: bench_verilog(unit, top, style, bench), **bench.data}
+    write_owned(Path(folder), top, verilog | others)
+    reset = ports_of(unit, style)[1].name
+    return Bundle(top, tuple(verilog), bench_file, (*verilog, *others), tuple(memories), reset)
 
 
 def _header(unit: Unit, name: str) -> str:
@@ -56,10 +87,10 @@ def _header(unit: Unit, name: str) -> str:
     return "\n".join([*lines, "`endif", ""])
 
 
-def _port_table(unit: Unit, name: str) -> str:
+def _port_table(name: str, ports: list[Port]) -> str:
     rows = [
         (f"`{port.name}`", "in" if port.is_input else "out", port.width, _holds(port), port.note)
-        for port in ports_of(unit)
+        for port in ports
     ]
     table = tabulate(rows, ["Port", "Direction", "Bits", "Holds", "Meaning"], tablefmt="github")
     return (
@@ -76,8 +107,7 @@ def _holds(port: Port) -> str:
     return element + "".join(f"[{length}]" for length in port.dimensions)
 
 
-def _template(unit: Unit, name: str) -> str:
-    ports = ports_of(unit)
+def _template(unit: Unit, name: str, ports: list[Port]) -> str:
     nets = {port.name: f"{unit.name}_{port.name}" for port in ports}
     return "\n".join(
         [

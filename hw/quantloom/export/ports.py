@@ -9,16 +9,22 @@ from amaranth import Const, Shape
 from amaranth.hdl import ShapeLike
 from amaranth.lib import data, wiring
 
+from quantloom.export.style import DEFAULT_STYLE, Style
 from quantloom.unit import Unit
 
 CLOCK = "clk"
 RESET = "rst"
+LOW_RESET = "rst_n"
 
 _COMMON_NOTES = {
     CLOCK: "Clock; everything happens on its rising edge.",
-    RESET: "Synchronous reset, active high. Hold it for one cycle or more before first use.",
     "*_valid": "A beat is offered. It stays, unchanged, until it is taken.",
     "*_ready": "The offered beat is taken at this edge.",
+}
+_RESET_NOTES = {
+    "sync": "Synchronous reset, active high. Hold it for one cycle or more before first use.",
+    "async": "Asynchronous reset, active high. Hold it over an edge; release it with the clock.",
+    "async-low": "Asynchronous reset, active low. Hold it over an edge; release it with the clock.",
 }
 
 
@@ -44,14 +50,15 @@ class Port:
         return f"[{self.width - 1}:0]" if self.width > 1 else ""
 
 
-def ports_of(unit: Unit) -> list[Port]:
+def ports_of(unit: Unit, style: Style = DEFAULT_STYLE) -> list[Port]:
     """Return the ports of the exported module: clock, reset, then the signature in order."""
-    notes = [*unit.port_notes().items(), *_COMMON_NOTES.items()]
+    reset = LOW_RESET if style.resets_low else RESET
+    notes = [(reset, _RESET_NOTES[style.reset]), *unit.port_notes().items(), *_COMMON_NOTES.items()]
 
     def note(name: str) -> str:
         return next((text for pattern, text in notes if fnmatchcase(name, pattern)), "")
 
-    ports = [Port(name, True, Shape(1), (), name, note(name)) for name in (CLOCK, RESET)]
+    ports = [Port(name, True, Shape(1), (), name, note(name)) for name in (CLOCK, reset)]
     for path, member, value in unit.signature.flatten(unit):
         if not is_wired(value):
             continue

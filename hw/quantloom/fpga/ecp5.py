@@ -6,6 +6,7 @@ from pathlib import Path
 
 from quantloom.errors import choose, require_range
 from quantloom.export.ports import CLOCK, ports_of
+from quantloom.export.style import Style
 from quantloom.export.verilog import design_sources, instance, module_header, module_name
 from quantloom.fpga.report import SynthReport, check_fit, read_report
 from quantloom.tools import programs, yowasp
@@ -23,7 +24,12 @@ _NEXTPNR = "nextpnr-ecp5"
 
 
 def synthesize(
-    unit: Unit, *, device: str = DEFAULT_DEVICE, route: bool = True, seed: int = 1
+    unit: Unit,
+    *,
+    device: str = DEFAULT_DEVICE,
+    route: bool = True,
+    seed: int = 1,
+    reset: str = "sync",
 ) -> SynthReport:
     """Measure the unit with a register on every port, so that no path escapes timing.
 
@@ -31,7 +37,7 @@ def synthesize(
     """
     device = choose("device", device, DEVICES)
     require_range("seed", seed, 1, 2**31 - 1)
-    netlist = _netlist(unit)
+    netlist = _netlist(unit, Style(reset=reset))
     constraints = (resources.files("quantloom_constraints") / "ecp5.lpf").read_text()
     options = [
         *(DEVICES[device], "--speed", "6", "--package", "CABGA381", "--out-of-context"),
@@ -54,21 +60,21 @@ def synthesize(
     return read_report(cached_folder("nextpnr", key, build) / "nextpnr.log", device)
 
 
-def _netlist(unit: Unit) -> Path:
-    sources = {**design_sources(unit), f"{_TOP}.v": _with_port_registers(unit)}
+def _netlist(unit: Unit, style: Style) -> Path:
+    sources = {**design_sources(unit, style=style), f"{_TOP}.v": _with_port_registers(unit, style)}
     script = f"read_verilog {' '.join(sources)}; synth_ecp5 -nowidelut -top {_TOP} -json unit.json"
 
     def build(folder: Path) -> None:
         log.info("Synthesizing %s", module_name(unit))
         write_texts(folder, sources)
-        yowasp.run_yowasp("yosys", ["-q", "-l", "yosys.log", "-p", script], folder)
+        yowasp.run_yowasp("yosys", ["-p", script], folder, log=folder / "yosys.log")
 
     key = [*sources.values(), script, yowasp.version("yosys")]
     return cached_folder("yosys", key, build) / "unit.json"
 
 
-def _with_port_registers(unit: Unit) -> str:
-    ports = ports_of(unit)
+def _with_port_registers(unit: Unit, style: Style) -> str:
+    ports = ports_of(unit, style)
     lines = [module_header(_TOP, ports)]
     nets = {CLOCK: CLOCK}
     for port in ports[1:]:

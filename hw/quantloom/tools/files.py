@@ -8,8 +8,10 @@ from pathlib import Path
 from quantloom.errors import InputError
 
 
-def check_output_path(path: Path) -> None:
-    """Refuse a path that cannot become a file, before any long work is spent on it."""
+def check_output_path(path: Path, *inputs: Path | None) -> None:
+    """Refuse a path that cannot become a file or is one of `inputs`, before any long work."""
+    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+        raise InputError(f"cannot write {str(path)!r}: it is an input; name another file")
     if path.is_dir():
         raise InputError(f"cannot write {str(path)!r}: it is a folder")
     if not path.parent.is_dir():

@@ -17,18 +17,26 @@ _ADDRESS_SPACE = 1 << 62
 
 
 class EngineDriver:
-    """Drives the engine whose ports are `dut.<prefix>s_axil_*`, `m_axi_*`, `clk`, `rst`, `irq`."""
+    """Drives an engine whose ports, such as `<prefix>s_axil_awaddr`, are signals in `scope`.
 
-    def __init__(self, dut: Any, registers: Mapping[str, Register], prefix: str = "") -> None:
+    Make it after the first reset. `reset`, if given, is active high and resets the bus models too.
+    """
+
+    def __init__(
+        self,
+        registers: Mapping[str, Register],
+        *,
+        scope: Any,
+        clock: Any,
+        reset: Any = None,
+        prefix: str = "",
+    ) -> None:
         self.registers = registers
-        self.clock, self.irq = dut[f"{prefix}clk"], dut[f"{prefix}irq"]
-        reset = dut[f"{prefix}rst"]
-        logging.getLogger(f"cocotb.{dut._name}").setLevel(logging.ERROR)  # it logs every burst
-        self.control = AxiLiteMaster(
-            AxiLiteBus.from_prefix(dut, f"{prefix}s_axil"), self.clock, reset
-        )
+        self.irq = scope[f"{prefix}irq"]
+        logging.getLogger(f"cocotb.{scope._name}").setLevel(logging.ERROR)  # it logs every burst
+        self.control = AxiLiteMaster(AxiLiteBus.from_prefix(scope, f"{prefix}s_axil"), clock, reset)
         self.memory = AxiRam(
-            AxiBus.from_prefix(dut, f"{prefix}m_axi"), self.clock, reset, size=_ADDRESS_SPACE
+            AxiBus.from_prefix(scope, f"{prefix}m_axi"), clock, reset, size=_ADDRESS_SPACE
         )
 
     def stall_every_channel(self, chance: float, seed: int) -> None:
@@ -88,4 +96,4 @@ async def start_engine(dut: Any, registers: Mapping[str, Register]) -> EngineDri
     await harness.start(dut)
     # cocotbext-axi samples from its first edge on, so it must not see the time before reset.
     await FallingEdge(dut.clk)
-    return EngineDriver(dut, registers)
+    return EngineDriver(registers, scope=dut, clock=dut.clk, reset=dut.rst)

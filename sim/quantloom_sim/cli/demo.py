@@ -2,15 +2,18 @@
 
 import argparse
 import logging
+from dataclasses import asdict
 from pathlib import Path
 
 from quantloom.engine import CoreConfig
 from quantloom.export import write_bundle
 from quantloom_sim.cli import options
+from quantloom_sim.cli.bench_lock import runs_table
 from quantloom_sim.cli.matmul import with_replay
 from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.runners.core import core_for
 from quantloom_sim.runners.demo import run_sample
+from quantloom_sim.runners.lock_bench import demonstrate
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +37,9 @@ def run(args: argparse.Namespace) -> Report:
     verilog = args.output / bundle.verilog[0]
     log.info("Running real weights through it in %s", simulation.simulator)
     runs = run_sample(config, simulation)
+    log.info("Letting cores fight for a cache line in icarus")
+    locks = demonstrate()
+    lost = sum(lock.lost_updates for lock in locks)
 
     types = [
         {
@@ -62,10 +68,14 @@ def run(args: argparse.Namespace) -> Report:
         f"{first.rows} x {first.columns:,} weights of SmolLM2-135M-Instruct times a loaded input, "
         f"simulated in {simulation.simulator}:",
         table(rows, ["type", "bits a weight", "cycles", "of roofline", "mismatches"]),
+        "Cores that update one cache line, under the line lock and under a software lock:",
+        runs_table(locks),
         f"{verdict} the golden model. The Verilog is in {printable(str(verilog))}",
     ]
     data = {"mismatches": mismatches, "types": types, "verilog": verilog}
-    report = Report({**data, "simulator": simulation.simulator}, "\n\n".join(text))
+    data |= {"simulator": simulation.simulator, "locks": [asdict(lock) for lock in locks]}
+    problem = f"{lost} updates were lost under a lock" if lost else ""
+    report = Report(data, "\n\n".join(text), not lost, problem)
     for run in runs:
         if run.comparison.first:
             flags = {"sim": simulation.simulator}

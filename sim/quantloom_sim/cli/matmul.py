@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quantloom.engine import DEFAULT_LATENCY
-from quantloom.formats import EXTRAS
 from quantloom.tools.files import check_output_path
 from quantloom_sim.cli import options
+from quantloom_sim.cli.model_options import add_model, engine_options
 from quantloom_sim.cli.report import Report, mismatch_report, table
 from quantloom_sim.cli.units import core
 from quantloom_sim.models.arrays import load_array, save_array
@@ -24,7 +24,7 @@ from quantloom_sim.runners.matmul import matmul
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a GGUF model, or its first shard")
+    add_model(parser)
     parser.add_argument("--tensor", required=True, metavar="NAME", help="the weights W")
     parser.add_argument("--expert", type=int, metavar="N", help="of a three-dimensional tensor")
     parser.add_argument("--input", type=Path, required=True, metavar="X.npy", help="(K) or (N, K)")
@@ -40,13 +40,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
-    check_output_path(args.output)
+    check_output_path(args.output, args.model, args.input)
     simulation = options.simulation_from(args)
-    matrix = open_model(args.file).matrix(args.tensor, args.expert)
+    model = open_model(args.model)
+    matrix = model.matrix(args.tensor, args.expert)
     x = load_array(args.input)
-    given = options.given_options(args, core.OPTIONS)
-    if matrix.type in (extra.name for extra in EXTRAS):
-        given.setdefault("formats", ("all", matrix.type))
+    given = engine_options(args, model)
     result = matmul(matrix, x, core.config_from(given), simulation, latency=args.latency)
     save_array(args.output, result.values)
 

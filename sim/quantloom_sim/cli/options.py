@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from quantloom.export.style import DEFAULT_STYLE, RESETS, TARGETS, Style
 from quantloom_sim.runners.simulation import SIMULATORS, Simulation
 
 
@@ -58,13 +59,26 @@ def option_words(given: Mapping[str, Any]) -> list[str]:
     return words
 
 
+def add_style_options(parser: argparse.ArgumentParser) -> None:
+    """Add `--target` and `--reset`."""
+    for name, choices in (("target", TARGETS), ("reset", RESETS)):
+        default = getattr(DEFAULT_STYLE, name)
+        settings = {"default": default, "metavar": "|".join(choices), "help": f"default {default}"}
+        parser.add_argument(f"--{name}", **settings)
+
+
+def style_from(args: argparse.Namespace) -> Style:
+    """Return the style of Verilog that those flags ask for."""
+    return Style(args.target, args.reset)
+
+
 def add_simulation_options(parser: argparse.ArgumentParser, default: str = "native") -> None:
     """Add `--sim` and `--waves`."""
     parser.add_argument(
         "--sim",
         default=default,
         metavar="|".join(SIMULATORS),
-        help=f"the first two run under cocotb; native is Verilator in a C++ loop (default {default})",
+        help=f"the first two use cocotb; native is Verilator in a C++ loop (default {default})",
     )
     parser.add_argument("--waves", type=Path, metavar="OUT.fst", help="save a waveform")
 

@@ -12,7 +12,7 @@ from quantloom_sim.golden.weights import Blocks, Floats, Split, split_weights
 
 GROUP = 16
 
-_FLOAT_TYPES = {"F16": np.dtype("<f2"), "BF16": np.dtype(ml_dtypes.bfloat16)}
+FLOAT_TYPES = {"F16": np.dtype("<f2"), "BF16": np.dtype(ml_dtypes.bfloat16)}
 _WEIGHTS_AT_ONCE = 1 << 17
 """Keeps the working arrays in the processor's cache, however tall the matrix."""
 
@@ -25,7 +25,7 @@ def matmul(
     `weights` is [rows, row bytes]. `inputs` is [vectors, bytes]: Q8_0 for block types, otherwise
     the weights' own type. `split` decodes a type that `split_weights` does not know.
     """
-    if type in _FLOAT_TYPES:
+    if type in FLOAT_TYPES:
         x = _floats(type, inputs)
     else:
         x = _q8_0(inputs)
@@ -61,7 +61,7 @@ def group_terms(weights: Split, x: Floats) -> Floats:
 
 def _floats(type: str, data: Blocks) -> Floats:
     with np.errstate(invalid="ignore"):
-        return np.ascontiguousarray(data).view(_FLOAT_TYPES[type]).astype(np.float64)
+        return np.ascontiguousarray(data).view(FLOAT_TYPES[type]).astype(np.float64)
 
 
 def _q8_0(data: Blocks) -> Floats:

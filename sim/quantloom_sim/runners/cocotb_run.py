@@ -11,7 +11,7 @@ from cocotb_tools import config
 from cocotb_tools.check_results import get_results
 
 from quantloom.errors import CheckFailed, InputError, ToolError
-from quantloom.export.verilog import design_sources, module_name
+from quantloom.export.verilog import module_name
 from quantloom.tools import programs
 from quantloom.tools.cache import cached_folder
 from quantloom.tools.files import write_texts
@@ -27,6 +27,7 @@ from quantloom_sim.runners.simulation import (
     random_power_up,
     run_folder,
     run_simulator,
+    simulated_sources,
 )
 
 
@@ -79,7 +80,7 @@ def _environment(top: str, bench: str, simulation: Simulation) -> dict[str, str]
 
 def _icarus(unit: Unit, simulation: Simulation) -> list[str | Path]:
     tool, top = icarus(), module_name(unit)
-    files = design_sources(unit)
+    files = simulated_sources(unit, simulation.style)
     options = ["-g2005", "-f", "timescale.f", "-s", top]
     if simulation.waves:
         dump = f'initial begin $dumpfile("{WAVES_FILE}"); $dumpvars(0, {top}); end'
@@ -101,7 +102,7 @@ def _verilator(unit: Unit, simulation: Simulation) -> list[str | Path]:
     files = {
         # Exposing every inner wire as well would slow both the build and the run severalfold.
         "ports.vlt": f'`verilator_config\npublic_flat_rw -module "{top}" -var "*"\n',
-        **design_sources(unit),
+        **simulated_sources(unit, simulation.style),
         "main.cpp": (config.share_dir / "lib" / "verilator" / "verilator.cpp").read_text(),
     }
     link = f"-Wl,-rpath,{config.libs_dir} -L{config.libs_dir} -lcocotbvpi_verilator"

@@ -9,6 +9,7 @@ import numpy as np
 from quantloom.engine import DEFAULT_LATENCY, Engine, EngineConfig
 from quantloom.errors import InputError, require_range
 from quantloom.export import DEFAULT_PREFIX
+from quantloom.export.style import DEFAULT_STYLE, Style
 from quantloom_sim.runners import native
 from quantloom_sim.runners.cocotb_run import run_bench
 from quantloom_sim.runners.engine_job import Bytes, Counters, EngineReply, MemoryImage
@@ -25,13 +26,15 @@ def engine_for(config: EngineConfig) -> Engine:
 
 
 @functools.cache
-def driver_program(config: EngineConfig, main: Path, *, waves: bool = False) -> Path:
+def driver_program(
+    config: EngineConfig, main: Path, *, waves: bool = False, style: Style = DEFAULT_STYLE
+) -> Path:
     """Build the engine, its C driver and `main`, which includes `engine_bench.hpp`."""
     engine = engine_for(config)
     files = engine.extra_files(DEFAULT_PREFIX)
     driver = {name: text for name, text in files.items() if name.endswith((".c", ".h"))}
     sources = [native.CPP / "axi_memory.hpp", native.CPP / "engine_bench.hpp", main]
-    return native.build_program(engine, sources, texts=driver, waves=waves)
+    return native.build_program(engine, sources, texts=driver, waves=waves, style=style)
 
 
 def run_engine(
@@ -69,7 +72,12 @@ def _run_native(
     latency: int,
     on_progress: OnProgress | None,
 ) -> tuple[Bytes, EngineReply]:
-    program = driver_program(config, native.CPP / "engine.cpp", waves=simulation.waves is not None)
+    program = driver_program(
+        config,
+        native.CPP / "engine.cpp",
+        waves=simulation.waves is not None,
+        style=simulation.style,
+    )
     arguments = [simulation.stall, simulation.seed, simulation.reset_at or 0, PATIENCE, latency]
     arguments += [image.base, image.data.size, *astuple(image.job)]
     with run_folder() as folder:

@@ -52,13 +52,7 @@ def matmul(
     simulator's memory, in cycles.
     """
     config, simulation = config or CoreConfig(), simulation or Simulation()
-    format = format_of(matrix, config.formats)
-    try:
-        config.check_shape(format, matrix.columns)
-    except InputError as error:
-        raise InputError(f"cannot use tensor {matrix.name!r}: {error}") from None
-    input_vectors(x, matrix.columns)
-    inputs = prepare_activations(x, format.name)
+    format, inputs = checked_operands(matrix, x, config)
     expected, expected_flags = golden_matmul(format, matrix.data, inputs)
 
     shape = (format, matrix.rows, matrix.columns, len(inputs))
@@ -81,6 +75,19 @@ def matmul(
         roofline_cycles=roofline_cycles(config, *shape),
         counters=reply.counters,
     )
+
+
+def checked_operands(
+    matrix: PackedMatrix, x: ArrayLike, config: CoreConfig
+) -> tuple[Format, Bytes]:
+    """Return the matrix's format and the encoded inputs, or refuse what this core cannot run."""
+    format = format_of(matrix, config.formats)
+    try:
+        config.check_shape(format, matrix.columns)
+    except InputError as error:
+        raise InputError(f"cannot use tensor {matrix.name!r}: {error}") from None
+    input_vectors(x, matrix.columns)
+    return format, prepare_activations(x, format.name)
 
 
 def golden_matmul(

@@ -4,10 +4,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from quantloom.export import ports_of
-from quantloom.export.verilog import design_sources, module_name
+from quantloom.export.style import DEFAULT_STYLE, Style
+from quantloom.export.verilog import module_name
 from quantloom.tools.verilate import verilate
 from quantloom.unit import Unit
-from quantloom_sim.runners.simulation import OnProgress, Simulation, random_power_up, run_simulator
+from quantloom_sim.runners.simulation import (
+    OnProgress,
+    Simulation,
+    random_power_up,
+    run_simulator,
+    simulated_sources,
+)
 
 CPP = Path(__file__).parent / "cpp"
 
@@ -18,13 +25,14 @@ def build_program(
     *,
     texts: Mapping[str, str] | None = None,
     waves: bool = False,
+    style: Style = DEFAULT_STYLE,
 ) -> Path:
     """Return a cached program of the unit and C++ `sources`, which include `dut.hpp`.
 
     Headers may be among the sources. `texts` adds generated files, by name.
     """
     files = {
-        **design_sources(unit),
+        **simulated_sources(unit, style),
         "ports.inc": "".join(f"PORT({port.name}, {port.width})\n" for port in ports_of(unit)),
         **{path.name: path.read_text(encoding="utf-8") for path in (CPP / "dut.hpp", *sources)},
         **(texts or {}),

@@ -10,8 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantloom.errors import CheckFailed, InputError, choose, require_range
+from quantloom.export.ports import LOW_RESET, RESET, ports_of
+from quantloom.export.style import DEFAULT_STYLE, Style
+from quantloom.export.verilog import design_sources, instance, module_header, module_name
 from quantloom.tools import programs
 from quantloom.tools.files import check_output_path, replacing
+from quantloom.unit import Unit
 
 SIMULATORS = ("icarus", "verilator", "native")
 
@@ -36,6 +40,8 @@ class Simulation:
     reset_at: int | None = None
     """The cycle at which the bench resets the unit and starts again."""
     seed: int = 0
+    style: Style = DEFAULT_STYLE
+    """Which export to simulate."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "simulator", choose("simulator", self.simulator, SIMULATORS))
@@ -47,6 +53,17 @@ class Simulation:
         if self.waves is not None:
             object.__setattr__(self, "waves", Path(self.waves))
             check_output_path(Path(self.waves))
+
+
+def simulated_sources(unit: Unit, style: Style) -> dict[str, str]:
+    """Return the exported Verilog under a top module with `rst`, which is what benches drive."""
+    if not style.resets_low:
+        return design_sources(unit, style=style)
+    ports, prefix = ports_of(unit), "low_"
+    nets = {port.name: port.name for port in ports if port.name != RESET} | {LOW_RESET: f"!{RESET}"}
+    inner = instance(module_name(unit, prefix), "exported", nets)
+    top = f"{module_header(module_name(unit), ports)}\n{inner}\nendmodule\n"
+    return {"top.v": top, **design_sources(unit, prefix, style)}
 
 
 @contextmanager

@@ -1,0 +1,69 @@
+"""Writing into a user's folder without touching what is theirs."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from quantloom.errors import InputError
+from quantloom.tools.files import replacing
+
+RECORD = "quantloom-files.json"
+"""For each top module written to the folder, its files and their SHA-256."""
+
+_VERSION = 1
+
+
+def write_owned(folder: Path, owner: str, texts: Mapping[str, str]) -> None:
+    """Make `texts` the owner's files, and remove those of its earlier ones that are unchanged.
+
+    Nothing is written if a file in the way was not written here, or was edited since.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"cannot write into {str(folder)!r}: it is not a folder")
+    bundles = _read_record(folder / RECORD)
+    contents = {name: text.encode() for name, text in texts.items()}
+    earlier = bundles.pop(owner, {})
+    written = {item for files in (earlier, *bundles.values()) for item in files.items()}
+    bundles[owner] = {name: _digest(data) for name, data in contents.items()}
+    written |= set(bundles[owner].items())
+
+    def is_ours(name: str) -> bool:
+        path = folder / name
+        is_plain = path.is_file() and not path.is_symlink() and path.parent == folder
+        return is_plain and (name, _digest(path.read_bytes())) in written
+
+    for name in contents:
+        if ((folder / name).exists() or (folder / name).is_symlink()) and not is_ours(name):
+            raise InputError(
+                f"{str(folder / name)!r} was not written by quantloom, or was changed since; "
+                "move it away, or choose another folder or --prefix"
+            )
+
+    record = json.dumps({"version": _VERSION, "bundles": bundles}, indent=2, sort_keys=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as drafts:  # no file is replaced until all are written, and the record is last
+        for name, data in {RECORD: f"{record}\n".encode(), **contents}.items():
+            drafts.enter_context(replacing(folder / name)).write_bytes(data)
+    for name in earlier.keys() - {name for files in bundles.values() for name in files}:
+        if is_ours(name):
+            (folder / name).unlink()
+
+
+def _digest(data: bytes) -> str:
+    # Git on Windows changes line ends on checkout, and that is no edit.
+    return hashlib.sha256(data.replace(b"\r\n", b"\n")).hexdigest()
+
+
+def _read_record(path: Path) -> dict[str, dict[str, str]]:
+    if not path.exists():
+        return {}
+    try:
+        bundles = json.loads(path.read_bytes())["bundles"]
+        return {top: {n: str(sha) for n, sha in files.items()} for top, files in bundles.items()}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(
+            f"{str(path)!r} is not quantloom's record of the files that it wrote; "
+            "move it away, or choose another folder"
+        ) from None
