@@ -38,6 +38,7 @@ class ClusterModel(Model):
         "Memory gives back what was written to it. It may take any time, which adds to the bound",
     )
     story = queue.QueueModel.story
+    induction_depth = 3  # the cycles of a snoop
 
     def __init__(self, config: ClusterConfig) -> None:
         super().__init__(config)

@@ -57,6 +57,8 @@ class CoherenceMonitor:
         model.lemma("bus_is_sane", 1, bus.phase <= BusPhase.FINISH, ones(bus.owner) == 1)
         model.lemma("one_is_next", 1, ones(bus.next_owner) <= 1)
         model.lemma("word_rests", ~self._evicts & ~self._fills, bus.word == 0)
+        snoops = bus.phase.matches(BusPhase.MATCH, BusPhase.GRANT)
+        model.lemma("snoop_is_announced", 1, bus.broadcast.snooping == snoops)
         model.lemma("grant_follows_match", bus.grants, bus.phase == BusPhase.GRANT)
         model.lemma("delivery_follows_fetch", bus.delivers, self._fills | self._finishes)
         lends = implies(bus.flushes, bus.supplier.any())
@@ -115,7 +117,7 @@ class CoherenceMonitor:
         is_held = cache.held & (cache.held_line == model.line) & (cache.victim & ways.copies).any()
         model.lemma("victim_is_chosen", chosen, ones(cache.victim) == 1, ~is_held)
         first_use = on_set & cache.phase.matches(CachePhase.FILL, CachePhase.ANSWER) & permitted
-        first_use &= ~bus.phase.matches(BusPhase.MATCH, BusPhase.GRANT)
+        first_use &= ~bus.broadcast.snooping
         is_used = ones(ways.valid) > first_use
         model.lemma(
             "last_use_is_known", is_used, ones(model.peek(cache.used_last, ways.index)) == 1

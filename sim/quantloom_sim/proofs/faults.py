@@ -63,13 +63,13 @@ def _never_waits(lock: LineLock) -> None:
 
 
 def _unordered(queue: WaitQueue) -> None:
-    stick(queue, "sync", queue.ahead[0], 0)
+    stick(queue, "comb", queue.park, queue.asker.any() & queue.snoop_wait.any())
 
 
 _ENDLESS = "the cycle counter stands still"
 _HALF_PUBLISHED = "publishing stops after one word"
 _NEVER_WAITS = "a holder never says wait"
-_UNORDERED = "the queue forgets who is ahead of requester 0"
+_UNORDERED = "only a hold parks a request, so a newcomer passes those who wait"
 
 LOCK_FAULTS: dict[str, Fault[LockModel]] = {
     "hold_limit": Fault(_ENDLESS, lambda model: _endless(model.lock), 8),
@@ -108,6 +108,6 @@ CLUSTER_FAULTS: dict[str, Fault[ClusterModel]] = {
     "whole_section": Fault(
         _HALF_PUBLISHED, lambda model: _half_published(model.cluster.locks[0]), 18
     ),
-    "arrival_order": Fault(_UNORDERED, lambda model: _unordered(model.cluster.queue), 20),
+    "arrival_order": Fault(_UNORDERED, lambda model: _unordered(model.cluster.queue), 24),
     "served_in_bound": Fault("the bus never wakes a parked request", _never_wakes, 48),
 }

@@ -39,6 +39,8 @@ class Model(Elaboratable):
     """All of the assumptions, in words."""
     story: ClassVar[str]
     """What the cover trace shows."""
+    induction_depth: ClassVar[int] = 2
+    """Induction looks back so many cycles, so no lemma need describe what passes between them."""
 
     def __init__(self, config: LockConfig) -> None:
         self.config = config

@@ -72,10 +72,6 @@ class QueueMonitor:
         ]
         self.turn = sections[0].longest_hold + host.arbitration_cycles + host.service_cycles
         self.bound = len(host.ports) * self.turn
-        self._waited = [
-            model.timer(f"waited_{n}", waiting, self.bound, host.ticks)
-            for n, waiting in enumerate(self.waiting)
-        ]
 
         model.claim("one_holder", 1, ones(self._holding) <= 1)
         model.claim("one_holder", self.served.any(), ~self._holding.any())
@@ -130,7 +126,7 @@ class QueueMonitor:
             model.lemma("order_is_transitive", both & ahead[early], inherited)
 
     def _serve_in_bound(self) -> None:
-        """Each waiter's time so far, and the most that it can still take, never pass the bound."""
+        """Each turn at the line is short, and a request waits for few turns."""
         model, queue, host = self._model, self._queue, self._host
         is_head = Cat(self.waiting[n] & ~queue.ahead[n].any() for n in self._everyone)
         blocker = select(is_head, queue.blocker)
@@ -149,15 +145,21 @@ class QueueMonitor:
         head_awake_time = select(is_head, self.awake_time)
         until_served = until_free + host.arbitration_cycles - head_awake_time
 
-        for n, waited in enumerate(self._waited):
-            model.claim("served_in_bound", self.waiting[n], waited < self.bound)
-            turns = ones(queue.ahead[n]) * self.turn
-            model.lemma(
-                "wait_has_time", self.waiting[n], waited + turns + until_served <= self.bound
-            )
-            model.lemma(
-                "sleeper_is_not_timed", self.waiting[n] & ~self.awake[n], self.awake_time[n] == 0
-            )
+        turn_time = model.timer(
+            "turn_time", self.waiting.any() & ~self.served.any(), self.turn, host.ticks
+        )
+        model.lemma("turn_has_time", self.waiting.any(), turn_time + until_served <= self.turn)
+        model.lemma("turn_is_short", self.waiting.any(), turn_time < self.turn)
+
+        for n, waiting in enumerate(self.waiting):
+            waited = model.timer(f"waited_{n}", waiting, self.bound, host.ticks)
+            model.claim("served_in_bound", waiting, waited < self.bound)
+            turns = model.timer(f"turns_{n}", waiting, len(host.ports), self.served.any())
+            model.lemma("turns_are_few", waiting, turns + ones(queue.ahead[n]) < len(host.ports))
+            for count in self._everyone:
+                in_turn = waited <= count * self.turn + turn_time
+                model.lemma("wait_is_in_turns", waiting & (turns == count), in_turn)
+            model.lemma("sleeper_is_not_timed", waiting & ~self.awake[n], self.awake_time[n] == 0)
 
     def hand_overs_and_forced_end(self) -> Value:
         """High once the line went twice to a parked LOCK, and a hold of it was ended by force."""

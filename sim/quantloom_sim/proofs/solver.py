@@ -16,15 +16,14 @@ from quantloom.tools.files import replacing, write_texts
 from quantloom_sim.proofs.model import Model
 from quantloom_sim.runners.simulation import run_folder
 
-INDUCTION_DEPTH = 3
-"""The cycles of a snoop, so that no lemma need describe what passes from one to the next."""
-
 # As in the exported Verilog, no register or RAM has a power-up value.
 _SCRIPT = """
 read_rtlil model.il; proc -norom; setattr -unset init w:*; delete t:$meminit_v2
 read_verilog -formal proof.sv; prep -flatten -top proof; memory_map; opt -fast -keepdc
 async2sync; dffunmap; write_smt2 {options} proof.smt2
 """
+# Asked one question at a time, Yices can use its newer SAT solver, which is several times faster.
+_SOLVER = ("-s", "yices", "--unroll", "--noincr", "--logic", "QF_BV", "-S", "--delegate=y2sat")
 _TRACE = "trace.vcd"
 
 
@@ -39,7 +38,7 @@ class Induction:
 
 def induct(model: Model, trace: Path | None = None) -> Induction:
     """Check all claims and lemmas in the first cycles, and then that any cycle keeps them."""
-    depth = INDUCTION_DEPTH
+    depth = model.induction_depth
     with run_folder() as folder:
         _translate(model, {**model.claims, **model.lemmas}, folder, trace)
         if broken := _solve(folder, ["-t", str(depth + 1)], trace):
@@ -53,7 +52,7 @@ def search(model: Model, goal: Value, cycles: int, trace: Path | None = None) ->
     with run_folder() as folder:
         _translate(model, {"unreached": [~reached]}, folder, trace)
         # One question about the last cycle is answered much sooner than one about each.
-        return bool(_solve(folder, ["--noincr", "-t", f"{cycles + 1}:{cycles + 2}"], trace))
+        return bool(_solve(folder, ["-t", f"{cycles + 1}:{cycles + 2}"], trace))
 
 
 def _translate(
@@ -94,7 +93,7 @@ def require_solver() -> None:
 def _solve(folder: Path, options: Sequence[str], trace: Path | None) -> frozenset[str]:
     """Return the assertions that the solver broke."""
     smtbmc = yowasp.script("yosys-smtbmc")
-    argv: list[str | Path] = [smtbmc, "-s", "yices", "--unroll", "--noprogress", *options]
+    argv: list[str | Path] = [smtbmc, *_SOLVER, "--noprogress", *options]
     argv += ["--dump-vcd", _TRACE] if trace else []
     path = os.pathsep.join([str(smtbmc.parent), os.environ.get("PATH", "")])
     result = programs.run([*argv, "proof.smt2"], folder, env={"PATH": path}, check=False)
