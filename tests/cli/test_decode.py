@@ -146,7 +146,7 @@ def test_a_broken_reference_is_bad_input(cli, nf3):
         (["19.bin", "--type", "F16"], "unknown block format 'F16'; choose from Q4_0"),
         (["19.bin", "--type", "Q4_0", "--expert", "0"], "no experts"),
         (["0.bin", "--type", "Q4_0"], "is empty"),
-        (["w.npy", "--type", "Q4_0"], "is the input"),
+        (["w.npy", "--type", "Q4_0"], "is an input"),
     ],
 )
 def test_bad_input_leaves_the_output_as_it_was(cli, nf3, words, message):

@@ -86,8 +86,8 @@ def idle_bench(unit: Unit) -> Bench:
         for name in names
     )
     return Bench(
-        f"Resets the unit, leaves it idle for {_IDLE_CYCLES} cycles, and checks that its handshakes "
-        "are known.\n`quantloom vectors` writes a bench that checks results.",
+        f"Resets the unit, leaves it idle for {_IDLE_CYCLES} cycles, and checks that its "
+        "handshakes are known.\n`quantloom vectors` writes a bench that checks results.",
         f"  always @(posedge clk) if (running) begin\n{checks}\n"
         f"    if (mismatches != 0 || cycle == {_IDLE_CYCLES}) conclude;\n  end",
     )

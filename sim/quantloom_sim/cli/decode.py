@@ -42,9 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     given = options.given_options(args, OPTIONS)
-    check_output_path(args.output)
-    if args.output.exists() and args.file.exists() and args.output.samefile(args.file):
-        raise InputError(f"{str(args.output)!r} is the input; name another file with -o")
+    check_output_path(args.output, args.file)
     simulation = options.simulation_from(args)
     matrix = _read(args, given)
     result = decode_matrix(matrix, _config(matrix, given), simulation)
