@@ -10,6 +10,7 @@ from cocotb.simtime import get_sim_time
 from cocotb.triggers import ClockCycles, Timer
 
 from quantloom.engine.config import MAX_ROWS
+from quantloom.engine.writer import RESULT_BYTES
 from quantloom_sim.benches import harness
 from quantloom_sim.benches.engine_driver import EngineDriver, start_engine
 from quantloom_sim.runners.engine_job import EngineJob, EngineReply, MemoryImage
@@ -17,7 +18,7 @@ from quantloom_sim.runners.stream_job import PATIENCE
 
 _CYCLES_BETWEEN_REPORTS = 512
 _TILE_ROWS = MAX_ROWS // 4 * 4
-"""The results of so many rows end on a word of any bus."""
+"""Four results fill the widest word, so that each tile's are aligned to any bus."""
 
 
 def _now() -> int:
@@ -34,7 +35,7 @@ def _parts(image: MemoryImage, vectors_at_once: int) -> Iterator[EngineJob]:
                 vectors=min(job.vectors - vector, vectors_at_once),
                 weights=job.weights + row * image.row_bytes,
                 inputs=job.inputs + vector * job.input_stride,
-                results=job.results + vector * job.result_stride + 4 * row,
+                results=job.results + vector * job.result_stride + RESULT_BYTES * row,
             )
 
 

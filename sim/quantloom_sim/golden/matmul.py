@@ -61,7 +61,7 @@ def group_terms(weights: Split, x: Floats) -> Floats:
 
 def _floats(type: str, data: Blocks) -> Floats:
     with np.errstate(invalid="ignore"):
-        return np.ascontiguousarray(data).view(FLOAT_TYPES[type]).astype(np.float64)
+        return np.array(np.ascontiguousarray(data).view(FLOAT_TYPES[type]), np.float64)
 
 
 def _q8_0(data: Blocks) -> Floats:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from quantloom.engine.writer import RESULT_BYTES
 from quantloom.errors import CheckFailed
 from quantloom.formats import Format
 
 Bytes = NDArray[np.uint8]
 
-_RESULT_BYTES = 4
 _GUARD_BYTES = 64
 _GUARD = 0xFD
 """What surrounds every buffer. Read as a float or as a scale, it is NaN."""
@@ -77,7 +77,7 @@ class MemoryImage:
             return size + -size % bus_bytes + _GUARD_BYTES
 
         (rows, row_bytes), (vectors, input_bytes) = weights.shape, inputs.shape
-        input_stride, result_stride = padded(input_bytes), padded(_RESULT_BYTES * rows)
+        input_stride, result_stride = padded(input_bytes), padded(RESULT_BYTES * rows)
         weights_at = _GUARD_BYTES + offset
         inputs_at = padded(weights_at + weights.size)
         results_at = inputs_at + vectors * input_stride
@@ -85,7 +85,7 @@ class MemoryImage:
         data[weights_at : weights_at + weights.size].reshape(weights.shape)[:] = weights
         data[inputs_at:results_at].reshape(vectors, -1)[:, :input_bytes] = inputs
         columns = row_bytes // format.bytes * format.weights
-        places = (base + place for place in (weights_at, inputs_at, results_at))
+        places = base + weights_at, base + inputs_at, base + results_at
         job = EngineJob(format.code, rows, columns, vectors, *places, input_stride, result_stride)
         return cls(job, row_bytes, base, data)
 
@@ -106,4 +106,4 @@ class MemoryImage:
 
     def _result_bytes(self, memory: NDArray[Any]) -> NDArray[Any]:
         by_vector = memory[self.job.results - self.base :].reshape(self.job.vectors, -1)
-        return by_vector[:, : _RESULT_BYTES * self.job.rows]
+        return by_vector[:, : RESULT_BYTES * self.job.rows]
