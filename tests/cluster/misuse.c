@@ -6,9 +6,11 @@
 
 extern const struct { uint32_t irq_at, reset_at, meet_at; } arguments;
 extern volatile struct {
-  QL_LINE_ALIGNED uint32_t guarded, ordinary;
+  QL_LINE_ALIGNED uint32_t guarded;
+  uint32_t ordinary;
   QL_LINE_ALIGNED uint32_t other;
-  QL_LINE_ALIGNED uint32_t no_hold, second_lock, stray_store, ordinary_store, too_long, tries;
+  QL_LINE_ALIGNED uint32_t no_hold;
+  uint32_t second_lock, stray_store, ordinary_store, too_long, tries;
   uint32_t interrupt, in_handler, reset, crossed[2], left_early, boots;
 } results;
 
@@ -17,7 +19,9 @@ static void wait_until(uint32_t cycle) {
   }
 }
 
-static void lock_and_spoil(volatile uint32_t *word) { *(volatile uint32_t *)ql_lock(word) = SPOILED; }
+static void lock_and_spoil(volatile uint32_t *word) {
+  *(volatile uint32_t *)ql_lock(word) = SPOILED;
+}
 
 void on_interrupt(void) {
   results.interrupt = ql_unlock();

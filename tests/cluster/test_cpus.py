@@ -55,9 +55,9 @@ def test_sgd_learns_all_three_ways_and_only_hogwild_loses_updates(runs):
 
 
 def test_misuse_on_a_real_core():
-    times = {"irq_at": 20_000, "reset_at": 24_000}
+    times = {"irq_at": 30_000, "reset_at": 34_000}
     source = Path(__file__).with_name("misuse.c")
-    experiment = program_experiment(RIG, source, [*times.values(), 2_000], 29, 30_000, times)
+    experiment = program_experiment(RIG, source, [*times.values(), 2_000], 29, 40_000, times)
     words = run_experiments(RIG, [experiment], Simulation())[0].words
     guarded, ordinary, other = words[0], words[1], words[8]
     assert (guarded, ordinary, other) == (0, 1, 2)

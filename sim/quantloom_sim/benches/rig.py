@@ -4,6 +4,7 @@ The rig is a stream unit: commands come in, and the words that they ask for come
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from amaranth import Module, Mux, ResetInserter, Signal, Value, unsigned
 from amaranth.lib import data, enum, memory, stream, wiring
@@ -94,6 +95,9 @@ class Rig(Unit):
         command = data.StructLayout({"command": Command, "address": ADDR_BITS, "data": WORD_BITS})
         answer = data.StructLayout({"data": WORD_BITS})
         super().__init__({"i": In(stream.Signature(command)), "o": Out(stream.Signature(answer))})
+
+    def library_sources(self) -> Sequence[Path]:
+        return self._cluster.library_sources()
 
     def setting(self, name: str) -> Signal:
         self.settings[name] = signal = Signal(WORD_BITS, name=name)

@@ -1,4 +1,4 @@
-/* Core 0 takes the counter's line again and again, spoils it and never unlocks. The others count. */
+/* Core 0 keeps taking the counter's line, spoils it and never unlocks. The others count. */
 #include "rig.h"
 
 #define LONGER_THAN_A_HOLD 1100
