@@ -89,6 +89,21 @@ def test_one_expert(cli):
     assert np.array_equal(np.load("w.npy"), dequantized(matrix)[4:6])
 
 
+def test_a_later_shard_is_never_replaced(cli):
+    writer = gguf.GGUFWriter("model.gguf", "llama", split_max_tensors=1)
+    for name in "ab":
+        writer.add_tensor(
+            name, np.zeros((1, 18), np.uint8), raw_dtype=gguf.GGMLQuantizationType.Q4_0
+        )
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    first, second = sorted(Path().glob("model-*.gguf"))
+    result = cli("decode", first, "--tensor", "a", "-o", second)
+    assert (result.status, second.read_bytes()[:4]) == (2, b"GGUF")
+
+
 def test_a_large_matrix_goes_through_in_parts(cli, monkeypatch):
     monkeypatch.setattr(runner, "_WEIGHTS_A_RUN", 5000)
     assert cli("decode", SAMPLE_MODEL, "--tensor", "IQ3_S", "-o", "w.npy").status == 0
@@ -147,6 +162,9 @@ def test_a_broken_reference_is_bad_input(cli, nf3):
         (["19.bin", "--type", "Q4_0", "--expert", "0"], "no experts"),
         (["0.bin", "--type", "Q4_0"], "is empty"),
         (["w.npy", "--type", "Q4_0"], "is an input"),
+        (["19.bin", "--type", "Q4_0", "--waves", "19.bin"], "is an input"),
+        (["nf3.gguf", "--tensor", "w", "--format-file", "w.npy"], "is an input"),
+        (["nf3.gguf", "--tensor", "w", "--waves", "w.npy"], "both name"),
     ],
 )
 def test_bad_input_leaves_the_output_as_it_was(cli, nf3, words, message):

@@ -16,6 +16,13 @@ def test_a_format_file_gets_a_page_of_its_own(cli):
         assert part in result["page"]
 
 
+def test_the_format_file_is_never_replaced(cli):
+    text = (ROOT / "examples/formats/nf3.py").read_text()
+    Path("mine.py").write_text(text)
+    assert cli("reference", "--format-file", "mine.py", "-o", "mine.py").status == 2
+    assert Path("mine.py").read_text() == text
+
+
 def test_floats_have_no_page(cli):
     result = cli("reference", "--formats", "f16", "-o", "page.md")
     assert result.status == 2

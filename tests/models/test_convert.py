@@ -61,6 +61,14 @@ def test_a_user_s_format_there_and_back(cli, make_gguf, format_file):
     assert list(model.metadata) == ["general.architecture"]
 
 
+def test_the_format_file_is_never_replaced(cli, make_gguf, format_file):
+    path = format_file()
+    before = path.read_bytes()
+    words = ["--to", "MINE", "--format-file", path, "-o", path]
+    assert cli("convert", make_gguf({"w": WEIGHTS}), *words).status == 2
+    assert path.read_bytes() == before
+
+
 def test_every_type_is_a_source(cli):
     assert cli("convert", SAMPLE_MODEL, "--to", "F32", "-o", "out.gguf").status == 0
     for name in set(sample_model().tensors) - {"F32", "F16", "BF16"}:
@@ -132,9 +140,11 @@ def test_nvfp4_scales_go_into_the_weights(cli, make_gguf):
         (WEIGHTS, "--to Q2_0", "no encoder"),
         (WEIGHTS, "--to int3", "unknown type 'int3'; choose from F32, F16"),
         (WEIGHTS, "--to Q4_0 --tensor x*", "no tensor 'x*'"),
-        (WEIGHTS, "--to Q4_0 -o model.gguf", "the model itself"),
+        (WEIGHTS, "--to Q4_0 -o model.gguf", "it is an input"),
         (WEIGHTS[:, :64].copy(), "--to TQ1_0", "no multiple of the block of 256"),
         ((43, np.zeros((2, 64), np.uint8)), "--to Q4_0", "type 43 is unknown"),
+        ((4, np.zeros((2, 64), np.uint8)), "--to Q4_0", "--keep leaves it"),
+        (("Q8_K", np.zeros((1, 292), np.uint8)), "--to Q4_0", "Q8_K has no decoder"),
         (np.float32([[1] * 64, [np.nan] * 64]), "--to Q4_0", "row 1 has a weight of magnitude nan"),
         (np.float32([[1] * 64, [1e5] * 64]), "--to F16", "100000, which F16 cannot hold"),
         (np.float32([[1e30] * 64]), "--to PALETTE", "cannot convert tensor 'w'"),

@@ -48,6 +48,23 @@ def test_each_reason_and_the_smallest_list(cli, make_gguf):
     assert "long" not in reasons(cli("inspect", model, "--buffer-bytes", 32768, "--json"))
 
 
+@pytest.mark.parametrize(
+    ("tensor", "size"),
+    [(zeros(1, 32), 256), (zeros(1, 18944), 32768), (np.zeros((1, 1024), np.float16), 2048)],
+)
+def test_the_smallest_engine_runs_the_model(cli, make_gguf, tensor, size):
+    model = make_gguf({"w": tensor, "on_host": np.zeros((1, 4096), np.float32)})
+    assert cli("inspect", model, "--json").json["buffer_bytes"] == size
+    flags = cli("inspect", model).out.partition("Smallest engine: ")[2].splitlines()[0].split()
+    assert flags[-1] == str(size)
+    assert list(reasons(cli("inspect", model, *flags, "--json"))) == ["on_host"]
+
+
+def test_no_buffer_is_advised_for_rows_that_none_holds(cli, make_gguf):
+    model = make_gguf({"w": zeros(1, 65536 + 32)})
+    assert cli("inspect", model, "--json").json["buffer_bytes"] is None
+
+
 def test_an_unusable_scale_stops_its_tensor(cli, make_gguf):
     tensors = {"w": ("NVFP4", np.zeros((1, 36), np.uint8)), "w.scale": np.float32([np.inf])}
     assert "is inf, not finite" in reasons(cli("inspect", make_gguf(tensors), "--json"))["w"]

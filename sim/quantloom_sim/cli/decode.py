@@ -10,8 +10,8 @@ from quantloom.decode import DecoderConfig
 from quantloom.errors import InputError
 from quantloom.formats import EXTRAS, find_block_format
 from quantloom.formats.registry import ALL
-from quantloom.tools.files import check_output_path
 from quantloom_sim.cli import options
+from quantloom_sim.cli.model_options import check_outputs
 from quantloom_sim.cli.report import Report, mismatch_report, table
 from quantloom_sim.cli.units.decoder import OPTIONS, config_from, formats_from
 from quantloom_sim.models.arrays import save_array
@@ -42,7 +42,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     given = options.given_options(args, OPTIONS)
-    check_output_path(args.output, args.file)
     simulation = options.simulation_from(args)
     matrix = _read(args, given)
     result = decode_matrix(matrix, _config(matrix, given), simulation)
@@ -79,7 +78,10 @@ def run(args: argparse.Namespace) -> Report:
 
 def _read(args: argparse.Namespace, given: Mapping[str, Any]) -> PackedMatrix:
     if args.type is None:
-        return open_model(args.file).matrix(args.tensor, args.expert)
+        model = open_model(args.file)
+        check_outputs(args, *model.paths)
+        return model.matrix(args.tensor, args.expert)
+    check_outputs(args, args.file)
     if args.expert is not None:
         raise InputError("bare blocks have no experts; --expert goes with --tensor")
     return read_blocks(args.file, find_block_format(args.type, given.get("format_file", ())))

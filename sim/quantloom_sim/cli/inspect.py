@@ -82,7 +82,10 @@ def _reasons(found: Inspection) -> str:
 def _outlook(found: Inspection) -> str:
     if not found.formats:
         return "No tensor has a type that the hardware takes."
-    lines = [printable(f"Smallest engine: --formats {shlex.quote(','.join(found.formats))}")]
+    flags = ["--formats", ",".join(found.formats)]
+    if found.buffer_bytes:
+        flags += ["--buffer-bytes", str(found.buffer_bytes)]
+    lines = [printable(f"Smallest engine: {shlex.join(flags)}")]
     if found.cycles_per_token:
         left = sum(each.products_per_token for each in found.tensors if not each.runs)
         lines.append(

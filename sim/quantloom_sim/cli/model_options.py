@@ -4,7 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from quantloom.errors import InputError
 from quantloom.formats import EXTRAS
+from quantloom.tools.files import check_output_path
 from quantloom_sim.cli.options import given_options
 from quantloom_sim.cli.units import core
 from quantloom_sim.cli.units.decoder import FORMAT_FILE
@@ -25,6 +27,15 @@ def add_tensor_patterns(parser: argparse.ArgumentParser, flag: str, help: str) -
 def add_format_files(parser: argparse.ArgumentParser) -> None:
     """Add `--format-file`."""
     parser.add_argument(FORMAT_FILE.flag, help=FORMAT_FILE.help, default=[], **FORMAT_FILE.settings)
+
+
+def check_outputs(args: argparse.Namespace, *inputs: Path | None) -> None:
+    """Refuse an `-o` or `--waves` that would replace an input, a format file or the other."""
+    format_files = vars(args).get("format_file") or ()
+    for output in filter(None, (args.output, args.waves)):
+        check_output_path(output, *inputs, *format_files)
+    if args.waves and args.waves.resolve() == args.output.resolve():
+        raise InputError(f"-o and --waves both name {str(args.output)!r}; give each its own file")
 
 
 def engine_options(args: argparse.Namespace, model: Model) -> dict[str, Any]:

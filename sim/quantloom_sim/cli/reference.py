@@ -5,9 +5,9 @@ from pathlib import Path
 
 from quantloom.formats.reference import reference_page
 from quantloom.formats.registry import documented_formats
-from quantloom.tools.files import replacing
+from quantloom.tools.files import check_output_path, replacing
 from quantloom_sim.cli.options import Option, add_options, names
-from quantloom_sim.cli.report import Report
+from quantloom_sim.cli.report import Report, printable
 from quantloom_sim.cli.units.decoder import FORMAT_FILE
 
 _FORMATS = Option(
@@ -26,11 +26,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
-    formats = documented_formats(args.formats, args.format_file or ())
+    format_files = args.format_file or ()
+    formats = documented_formats(args.formats, format_files)
     page = reference_page(formats)
     data = {"formats": [format.name for format in formats], "page": page}
     if args.output is None:
         return Report(data, page.removesuffix("\n"))
+    check_output_path(args.output, *format_files)
     with replacing(args.output) as draft:
         draft.write_text(page, encoding="utf-8")
-    return Report(data, f"Wrote {', '.join(data['formats'])} to {args.output}")
+    return Report(data, printable(f"Wrote {', '.join(data['formats'])} to {args.output}"))

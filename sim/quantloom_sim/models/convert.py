@@ -62,12 +62,10 @@ def convert_model(
     `tensors` and `keep` are names or wildcard patterns, of the matrices to convert (by default
     all) and of those to leave. `format_files` describe users' formats, source or target.
     """
-    output = Path(output)
+    output, format_files = Path(output), tuple(format_files)
     formats = tuple(known_formats(format_files).values())
     encoding = find_encoding(to, formats)
-    check_output_path(output)
-    if output.exists() and any(output.samefile(path) for path in model.paths):
-        raise InputError(f"{str(output)!r} is the model itself; choose another output file")
+    check_output_path(output, *model.paths, *map(Path, format_files))
     require_matches(model, [*tensors, *keep])
 
     kept = {name: _why_kept(each, encoding, tensors, keep) for name, each in model.tensors.items()}
@@ -76,7 +74,10 @@ def convert_model(
         reasons = "; ".join(sorted({str(reason) for reason in kept.values()})) or "there are none"
         raise InputError(f"no tensor can become {encoding.name}: {reasons}")
     for tensor in chosen:
-        require_decodable(tensor, formats)
+        try:
+            require_decodable(tensor, formats)
+        except InputError as error:
+            raise InputError(f"{error}; --keep leaves it as it is") from error
     # A factor is multiplied into the converted weights, so its own tensor must go.
     folded = {scales.name for scales in map(model.scale_tensor, chosen) if scales}
 

@@ -25,6 +25,8 @@ _GGUF_WRITES = (
 )
 # The `gguf` package decodes every other block type, and faster than a description does.
 _GGUF_LACKS = ("Q1_0", "Q2_0")
+# ggml uses these only for activations.
+_NEVER_WEIGHTS = ("Q8_1", "Q8_K")
 _WEIGHTS_AT_ONCE = 1 << 16
 
 
@@ -98,6 +100,8 @@ def find_encoding(name: str, formats: Iterable[Format]) -> Encoding:
 def require_decodable(tensor: Tensor, formats: Iterable[Format]) -> None:
     """Refuse a tensor that `decode_weights` could not read, without reading it."""
     tensor.require_readable()
+    if tensor.type in _NEVER_WEIGHTS:
+        raise InputError(f"cannot read tensor {tensor.name!r}: {tensor.type} has no decoder here")
     if tensor.type not in PLAIN_DTYPES:
         format_of(tensor, formats)
 

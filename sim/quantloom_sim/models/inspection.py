@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 
 from quantloom.engine import CoreConfig, predict_cycles
+from quantloom.engine.config import HALF_BYTES
 from quantloom.errors import InputError
-from quantloom.formats import known_formats
-from quantloom_sim.models.format_lookup import format_of, format_problem
+from quantloom.formats import FloatFormat, known_formats
+from quantloom_sim.models.format_lookup import find_stored, format_of, format_problem
 from quantloom_sim.models.gguf_file import Model
 from quantloom_sim.models.selection import products_per_token
 from quantloom_sim.models.tensor import Tensor
+
+_BUFFER_SIZES = tuple(1 << power for power in range(8, 17))
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class Inspection:
     tensors: list[InspectedTensor]
     formats: list[str]
     """The fewest formats that an engine needs for this model."""
+    buffer_bytes: int | None
+    """The smallest activation buffer that holds its rows, or None if none does."""
     cycles_per_token: int
     tokens_per_s_per_gb_s: float | None
 
@@ -59,7 +64,8 @@ def inspect_model(model: Model, config: CoreConfig | None = None) -> Inspection:
     config = config or CoreConfig()
     tensors = [_inspect(model, tensor, config) for tensor in model.tensors.values()]
     cycles = sum((each.cycles or 0) * each.products_per_token for each in tensors)
-    return Inspection(tensors, _needed_formats(model), cycles, speed_per_bandwidth(cycles, config))
+    needs = _needed_formats(model), _needed_buffer(model)
+    return Inspection(tensors, *needs, cycles, speed_per_bandwidth(cycles, config))
 
 
 def _inspect(model: Model, tensor: Tensor, config: CoreConfig) -> InspectedTensor:
@@ -77,6 +83,16 @@ def _inspect(model: Model, tensor: Tensor, config: CoreConfig) -> InspectedTenso
         cycles=cycles,
         products_per_token=products_per_token(model, tensor),
     )
+
+
+def _needed_buffer(model: Model) -> int | None:
+    shipped, longest = known_formats().values(), 0
+    for tensor in model.tensors.values():
+        format = find_stored(tensor, shipped)
+        if (format or tensor.stored_as) and not tensor.unreadable:
+            input_bytes = HALF_BYTES if isinstance(format, FloatFormat) else 1
+            longest = max(longest, tensor.columns * input_bytes)
+    return next((size for size in _BUFFER_SIZES if size >= longest), None)
 
 
 def _needed_formats(model: Model) -> list[str]:
