@@ -119,6 +119,7 @@ def test_a_wrong_flag_is_a_mismatch(cli, monkeypatch):
         (["--latency", "0"], {}, "from 1 to 10,000, not 0"),
         (["--waves", "none/w.fst"], {}, "no folder 'none'"),
         (["-o", "short.npy"], {"x": "short.npy"}, "it is an input"),
+        (["--waves", "short.npy"], {"x": "short.npy"}, "it is an input"),
         (["-o", "none/y.npy"], {}, "no folder 'none'"),
     ],
 )

@@ -155,6 +155,20 @@ void a_failed_job_spares_the_queued_one() {
   CHECK(bench->memory.bytes == expected);
 }
 
+void a_handler_lowers_the_interrupt_and_keeps_the_fault() {
+  ql_engine_enable_interrupt(engine, 0xFF);
+  for (ql_engine_status status : {QL_ENGINE_OK, QL_ENGINE_READ_ERROR}) {
+    if (status) bench->memory.faulty = job.weights;
+    uint64_t earlier = bench->last_interrupt;
+    CHECK(ql_engine_submit(engine, &job) == QL_ENGINE_OK);
+    bench->idle(3000);
+    CHECK(bench->last_interrupt > earlier && bench->irq());
+    ql_engine_acknowledge_interrupt(engine);
+    bench->idle(2);
+    CHECK(!bench->irq() && ql_engine_wait(engine, nullptr) == status);
+  }
+}
+
 void slow_memory_times_out() {
   ql_engine impatient = *engine;
   impatient.timeout_polls = 20, impatient.pause = nullptr;
@@ -201,6 +215,7 @@ const std::map<std::string, void (*)()> scenarios = {
     SCENARIO(driver_refuses_bad_jobs),   SCENARIO(queue_holds_one_job),
     SCENARIO(slow_memory_times_out),     SCENARIO(a_failed_job_spares_the_queued_one),
     SCENARIO(cache_hooks_cover_the_buffers), SCENARIO(quantize),
+    SCENARIO(a_handler_lowers_the_interrupt_and_keeps_the_fault),
 };
 
 void run(Dut &dut, char **arguments) {

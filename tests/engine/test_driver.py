@@ -46,6 +46,7 @@ def play(scenario, folder, format, weights, inputs, stall=0.0, **changes):
         "driver_refuses_bad_jobs",
         "queue_holds_one_job",
         "a_failed_job_spares_the_queued_one",
+        "a_handler_lowers_the_interrupt_and_keeps_the_fault",
         "slow_memory_times_out",
         "cache_hooks_cover_the_buffers",
     ],

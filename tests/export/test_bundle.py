@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from quantloom.errors import InputError
+from quantloom.export.ownership import write_owned
 from quantloom.tools import programs, yowasp
 from quantloom.tools.simulators import verilator
 
@@ -87,6 +89,7 @@ def test_asic_memories_are_listed_and_roms_have_their_hex(cli):
     assert 0 < len(roms) < len(bundle["memories"])
     for memory in bundle["memories"]:
         assert f"{memory['module']}.v" in bundle["verilog"] and f"`{memory['module']}`" in page
+    assert not any(memory["needs_old_word"] for memory in bundle["memories"])
     for rom in roms:
         words = [int(line, 16) for line in Path("out", rom["contents"]).read_text().split()]
         cases = re.findall(r"'d(\d+): .*'h(\w+);", Path("out", f"{rom['module']}.v").read_text())
@@ -99,7 +102,7 @@ def test_asic_memories_are_listed_and_roms_have_their_hex(cli):
 def test_two_prefixes_live_in_one_design(cli, run_verilog):
     first = generate(cli, "lock", "--prefix", "left_", "--target", "asic")
     second = generate(cli, "lock", "--prefix", "right_", "--target", "asic", "--line-bytes", "64")
-    assert set(first["files"]) & set(second["files"]) == {"ql_lock.h"}  # the same for every lock
+    assert not set(first["files"]) & set(second["files"])
     Path("out/both.v").write_text(
         '`include "left_lock.vh"\n`include "right_lock.vh"\n'
         "module both; left_lock_bench left(); right_lock_bench right();\n"
@@ -146,6 +149,14 @@ class TestUsersFiles:
         outcome = cli("generate", "lock", "--line-bytes", "64", "-o", "out")
         assert outcome.status == 2 and name in outcome.err
         assert contents("out") == before
+
+    def test_bundles_share_a_file_only_if_they_agree_on_it(self, tmp_path):
+        write_owned(tmp_path, "first", {"shared.h": "same"})
+        write_owned(tmp_path, "second", {"shared.h": "same"})
+        with pytest.raises(InputError, match="belongs to first"):
+            write_owned(tmp_path, "second", {"shared.h": "other"})
+        write_owned(tmp_path, "second", {})
+        assert (tmp_path / "shared.h").read_text() == "same"
 
     def test_a_link_in_the_way_is_not_followed(self, cli):
         Path("out").mkdir()

@@ -9,8 +9,8 @@ from amaranth.utils import exact_log2
 
 INCREMENTING = 0b01
 """AxBURST."""
-NORMAL_BUFFERABLE = 0b0011
-"""AxCACHE: normal memory, not cacheable."""
+NORMAL_UNBUFFERED = 0b0010
+"""AxCACHE: normal memory, with no cache or buffer to answer a write before it has arrived."""
 UNPRIVILEGED_NON_SECURE_DATA = 0b010
 """AxPROT."""
 
@@ -58,7 +58,7 @@ def burst_attributes(bus: Bus, channel: str, bus_bytes: int) -> list[Any]:
     values = {
         "size": exact_log2(bus_bytes),
         "burst": INCREMENTING,
-        "cache": NORMAL_BUFFERABLE,
+        "cache": NORMAL_UNBUFFERED,
         "prot": UNPRIVILEGED_NON_SECURE_DATA,
     }
     return [getattr(bus, channel + name).eq(value) for name, value in values.items()]

@@ -17,6 +17,8 @@ INPUT_BLOCK = 32
 HALF_BYTES = 2
 """The size of that scale, and of an F16 or BF16 number."""
 
+BUFFER_SIZES = tuple(1 << power for power in range(8, 17))
+
 PRESETS: dict[str, dict[str, int]] = {
     "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1},
     "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2},
@@ -46,7 +48,7 @@ class CoreConfig:
         require_one_of("lanes", self.lanes, (16, 32))
         require_one_of("bus_bytes", self.bus_bytes, (4, 8, 16))
         require_range("vectors", self.vectors, 1, 4)
-        require_one_of("buffer_bytes", self.buffer_bytes, (1 << power for power in range(8, 17)))
+        require_one_of("buffer_bytes", self.buffer_bytes, BUFFER_SIZES)
         _ = self.decoder  # which refuses formats that it cannot hold together
 
     @classmethod
@@ -88,9 +90,11 @@ class CoreConfig:
             built = ", ".join(each.name for each in self.formats)
             raise InputError(f"type {format.name} is not built in; this core has {built}")
         if columns > self.max_columns(format):
+            longest = self.max_columns(format) * BUFFER_SIZES[-1] // self.buffer_bytes
             raise InputError(
                 f"a row of {columns:,} weights is longer than the {self.max_columns(format):,} "
-                f"that the activation buffer holds for {format.name}; raise --buffer-bytes"
+                f"that the activation buffer holds for {format.name}; "
+                f"--buffer-bytes can raise that as far as {longest:,}"
             )
         step = 1 if isinstance(format, FloatFormat) else math.lcm(format.weights, INPUT_BLOCK)
         if columns % step:

@@ -10,6 +10,7 @@ from quantloom.engine.config import EngineConfig
 from quantloom.engine.core import result_stream
 from quantloom.engine.planner import job_layout
 from quantloom.mac.logic import valid_only
+from quantloom.pipeline import delayed
 from quantloom.unit import Component
 
 RESULT_BYTES = 4
@@ -106,8 +107,10 @@ class Writer(Component):
                         with m.Else():
                             m.next = "gather"
 
-        with m.If(send != bus.bvalid):
-            m.d.sync += open_writes.eq(open_writes + Mux(send, 1, -1))
+        # Counted a cycle late, since `send` comes straight from a block RAM.
+        sent = delayed(m, "sent", send, 1)
+        with m.If(sent != bus.bvalid):
+            m.d.sync += open_writes.eq(open_writes + Mux(sent, 1, -1))
         m.d.sync += [
             bus.awvalid.eq(send | (bus.awvalid & ~bus.awready)),
             bus.wvalid.eq(send | (bus.wvalid & ~bus.wready)),

@@ -11,6 +11,8 @@ from quantloom.errors import InputError
 _MODULE = re.compile(r"(?ms)^module \\(\S+)\n.*?^end$")
 _MEMORY = re.compile(r"(?m)^(?: *attribute .*\n)* *memory width (\d+) size (\d+) \\(\S+)\n")
 _CELL = re.compile(r"(?ms)^ *cell \$mem(init|rd|wr)_v2 .*?^ *end\n")
+_FIFO_MEMORY = "storage"
+"""Its name in `amaranth.lib.fifo`."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +81,10 @@ def extract_memories(rtlil: str) -> tuple[str, list[Memory]]:
             if not bits:
                 continue
             plain_name = re.sub(r"\W", "_", name)
+            # A FIFO never reads the word that it is writing.
+            collides = "no_rw_check" not in declaration[0] and name != _FIFO_MEMORY
             memory, connections = _describe(
-                f"{module[1]}__{plain_name}", words, bits, own, "no_rw_check" not in declaration[0]
+                f"{module[1]}__{plain_name}", words, bits, own, collides
             )
             memories.append(memory)
             lines = [f"  cell \\{memory.module} \\{name}"]

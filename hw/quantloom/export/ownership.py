@@ -25,9 +25,16 @@ def write_owned(folder: Path, owner: str, texts: Mapping[str, str]) -> None:
     bundles = _read_record(folder / RECORD)
     contents = {name: text.encode() for name, text in texts.items()}
     earlier = bundles.pop(owner, {})
-    written = {item for files in (earlier, *bundles.values()) for item in files.items()}
-    bundles[owner] = {name: _digest(data) for name, data in contents.items()}
-    written |= set(bundles[owner].items())
+    digests = {name: _digest(data) for name, data in contents.items()}
+    for other, files in bundles.items():
+        for name in sorted(files.keys() & digests.keys()):
+            if files[name] != digests[name] and (folder / name).exists():
+                raise InputError(
+                    f"{str(folder / name)!r} belongs to {other}, and {owner} needs another "
+                    "file of that name; choose another folder or --prefix"
+                )
+    bundles[owner] = digests
+    written = {*earlier.items(), *digests.items()}
 
     def is_ours(name: str) -> bool:
         path = folder / name

@@ -46,7 +46,7 @@ module {top}_bench;
 {instance(top, "dut", {port.name: port.name for port in everything})}
 
   // Stopping the clock ends the run with no word from the simulator after the verdict.
-  initial while (!over) #5 clk = !clk && !over;
+  initial while (over !== 1'b1) #5 clk = !clk && !over;
   always @(posedge clk) begin
     running <= 1;
     if (running) cycle <= cycle + 1;

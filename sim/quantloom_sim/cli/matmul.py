@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quantloom.engine import DEFAULT_LATENCY
-from quantloom.tools.files import check_output_path
 from quantloom_sim.cli import options
-from quantloom_sim.cli.model_options import add_model, engine_options
+from quantloom_sim.cli.model_options import add_model, check_outputs, engine_options
 from quantloom_sim.cli.report import Report, mismatch_report, table
 from quantloom_sim.cli.units import core
 from quantloom_sim.models.arrays import load_array, save_array
@@ -40,9 +39,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
-    check_output_path(args.output, args.model, args.input)
     simulation = options.simulation_from(args)
     model = open_model(args.model)
+    check_outputs(args, *model.paths, args.input)
     matrix = model.matrix(args.tensor, args.expert)
     x = load_array(args.input)
     given = engine_options(args, model)

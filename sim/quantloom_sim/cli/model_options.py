@@ -34,7 +34,7 @@ def check_outputs(args: argparse.Namespace, *inputs: Path | None) -> None:
     format_files = vars(args).get("format_file") or ()
     for output in filter(None, (args.output, args.waves)):
         check_output_path(output, *inputs, *format_files)
-    if args.waves and args.waves.resolve() == args.output.resolve():
+    if args.waves and args.output and args.waves.resolve() == args.output.resolve():
         raise InputError(f"-o and --waves both name {str(args.output)!r}; give each its own file")
 
 

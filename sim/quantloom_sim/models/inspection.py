@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 
 from quantloom.engine import CoreConfig, predict_cycles
-from quantloom.engine.config import HALF_BYTES
+from quantloom.engine.config import BUFFER_SIZES, HALF_BYTES
 from quantloom.errors import InputError
 from quantloom.formats import FloatFormat, known_formats
 from quantloom_sim.models.format_lookup import find_stored, format_of, format_problem
 from quantloom_sim.models.gguf_file import Model
 from quantloom_sim.models.selection import products_per_token
 from quantloom_sim.models.tensor import Tensor
-
-_BUFFER_SIZES = tuple(1 << power for power in range(8, 17))
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,7 @@ def _needed_buffer(model: Model) -> int | None:
         if (format or tensor.stored_as) and not tensor.unreadable:
             input_bytes = HALF_BYTES if isinstance(format, FloatFormat) else 1
             longest = max(longest, tensor.columns * input_bytes)
-    return next((size for size in _BUFFER_SIZES if size >= longest), None)
+    return next((size for size in BUFFER_SIZES if size >= longest), None)
 
 
 def _needed_formats(model: Model) -> list[str]:

@@ -223,6 +223,12 @@ void ql_engine_enable_interrupt(const ql_engine *engine, uint32_t events) {
   set(engine, REG(IRQ_ENABLE), events);
 }
 
+void ql_engine_acknowledge_interrupt(const ql_engine *engine) {
+  uint32_t events = get(engine, REG(EVENTS)), faults = events & ~QL_ENGINE_EVENTS_DONE;
+  set(engine, REG(EVENTS), events & QL_ENGINE_EVENTS_DONE);
+  if (faults) set(engine, REG(IRQ_ENABLE), get(engine, REG(IRQ_ENABLE)) & ~faults);
+}
+
 ql_engine_counters ql_engine_read_counters(const ql_engine *engine) {
   ql_engine_counters counters;
   counters.working = get(engine, REG(WORKING));

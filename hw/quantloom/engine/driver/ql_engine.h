@@ -1,4 +1,5 @@
-/* The driver of ql_engine. Freestanding C99: it allocates nothing and calls no library.
+/* The driver of ql_engine. Freestanding C99: it allocates nothing, and calls nothing but the
+ * compiler's own arithmetic helpers.
  *
  *   ql_engine engine = {.base = (void *)0x40000000, .timeout_polls = 10000000};
  *   ql_engine_init(&engine);
@@ -37,16 +38,19 @@ typedef enum {
 typedef struct {
   /* The registers' address, or whatever `read32` and `write32` need to reach them. */
   void *base;
-  /* How often one wait reads STATUS before it gives up. A wait covers up to two jobs. */
+  /* How often one wait reads STATUS before it gives up. A wait covers up to two jobs. Set it:
+   * with 0, every wait times out at once. */
   uint32_t timeout_polls;
   /* Register access; volatile loads and stores at `base` by default. */
   uint32_t (*read32)(void *base, uint32_t offset);
   void (*write32)(void *base, uint32_t offset, uint32_t value);
   /* Write these bytes back from the CPU's caches, and order that before later register writes. */
   void (*flush)(void *base, uint64_t address, uint64_t bytes);
-  /* Drop these bytes from the CPU's caches. */
+  /* Drop these bytes from the CPU's caches. They span the gaps between the vectors' results, so
+   * nothing else that the CPU writes may lie there, or share a cache line with the results. */
   void (*invalidate)(void *base, uint64_t address, uint64_t bytes);
-  /* Runs between two polls: yield, or sleep for a bounded time or until the interrupt. */
+  /* Runs between two polls: yield, or sleep. It may wake early on the interrupt, but must always
+   * return in a bounded time, since not every wait ends with one. */
   void (*pause)(void *base);
 } ql_engine;
 
@@ -86,8 +90,12 @@ ql_engine_status ql_engine_wait(const ql_engine *engine, uint32_t *flags);
 /* Drops all jobs and their events. After QL_ENGINE_OK the engine no longer touches memory. */
 ql_engine_status ql_engine_abort(const ql_engine *engine);
 
-/* Chooses the QL_ENGINE_EVENTS_ bits that raise the interrupt. ql_engine_wait lowers it. */
+/* Chooses the QL_ENGINE_EVENTS_ bits that raise the interrupt, which is a level. */
 void ql_engine_enable_interrupt(const ql_engine *engine, uint32_t events);
+
+/* For the interrupt's handler, which may call it at any time: lowers the interrupt. A fault stays
+ * for ql_engine_wait to report, and so is disabled until the next ql_engine_enable_interrupt. */
+void ql_engine_acknowledge_interrupt(const ql_engine *engine);
 
 ql_engine_counters ql_engine_read_counters(const ql_engine *engine);
 void ql_engine_clear_counters(const ql_engine *engine);

@@ -33,7 +33,7 @@ class EngineBench {
   // Sleeps until the interrupt, and acknowledges it as a handler would.
   void pause() {
     for (unsigned waited = 0; waited < kLongestPause && !top_.irq; waited++) idle(1);
-    if (top_.irq) write(QL_ENGINE_REG_EVENTS, QL_ENGINE_EVENTS_DONE);
+    if (top_.irq) ql_engine_acknowledge_interrupt(&driver);
   }
 
   static EngineBench &of(void *base) { return *static_cast<EngineBench *>(base); }
@@ -53,6 +53,8 @@ class EngineBench {
     driver.pause = [](void *base) { of(base).pause(); };
     reset();
   }
+
+  bool irq() const { return irq_; }
 
   void reset() {
     top_.s_axil_awvalid = top_.s_axil_wvalid = top_.s_axil_arvalid = 0;
