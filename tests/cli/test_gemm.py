@@ -106,6 +106,12 @@ def test_bad_input_gets_one_message_and_no_file(gemm, words, message):
     assert not Path("D.npy").exists()
 
 
+def test_the_output_never_replaces_an_input(gemm):
+    np.save("D.npy", A)
+    assert gemm("D.npy", B, "--mode", "int8").status == 2
+    np.testing.assert_array_equal(np.load("D.npy"), A)
+
+
 def test_a_mismatch_is_shown_in_hex_and_can_be_replayed(gemm, cli, monkeypatch):
     honest = gemm_problem.integer_gemm
 

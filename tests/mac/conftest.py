@@ -5,7 +5,7 @@ from quantloom.mac import ACTIVATIONS, MODES, OUTPUTS, MacConfig
 from quantloom_sim.golden.gemm import FLOAT_DTYPES
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def full():
     """Every mode and the whole output stage. Tests share it, since each Verilator build is slow."""
     return MacConfig(MODES, 1, 2, 2, addend=True, activations=ACTIVATIONS, outputs=OUTPUTS)
@@ -23,10 +23,11 @@ def operands(rng):
     def floats(dtype, shape, special):
         patterns = rng.integers(1 << 8 * dtype.itemsize, size=shape).astype(f"u{dtype.itemsize}")
         with np.errstate(invalid="ignore"):
-            values = patterns.view(dtype).astype(np.float32)
+            values = patterns.view(dtype).astype(np.float64)
+            exponents = np.frexp(values)[1]
         # Most of BF16's and FP32's patterns lie far outside the window.
         tamed = np.ldexp(np.frexp(np.nan_to_num(values))[0], rng.integers(-28, 28, shape))
-        far = ~(np.abs(np.frexp(values)[1]) < 30) & (rng.random(shape) < 0.98)
+        far = ~(np.abs(exponents) < 30) & (rng.random(shape) < 0.98)
         values = np.where(far, tamed, values)
         values[~np.isfinite(values) & (rng.random(shape) >= special)] = 1
         values[rng.random(shape) < 0.1] = 0

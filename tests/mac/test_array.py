@@ -71,11 +71,8 @@ CORNERS = {
 def test_corner_cases(full, mode, simulator):
     rows, columns, addends, values, flags = zip(*CORNERS[mode], strict=True)
     a, b = (np.array([[*each, 0, 0][:3] for each in side], float) for side in (rows, columns))
-    if simulator == "icarus":
-        # Only the diagonal is wanted, and Icarus is slow: a case's column meets its own row alone.
-        chunks = [slice(start, start + 8) for start in range(0, len(a), 8)]
-    else:
-        chunks = [slice(None)]
+    # The cases lie on the diagonal, so small squares waste few of Icarus's cycles.
+    chunks = [slice(start, start + 8) for start in range(0, len(a), 8)]
     simulation = Simulation(simulator, stall=0.2, reset_at=9)
     for chunk in chunks:
         c = np.diag(np.array(addends[chunk], float))
@@ -90,7 +87,8 @@ def test_corner_cases(full, mode, simulator):
 @pytest.mark.parametrize("depth", [1, 2, 7])
 def test_random_operands(full, operands, mode, depth):
     a, b, c = operands(mode, 150, depth, 101)
-    result = gemm(a, b, mode, add=c * (depth != 2), config=full, simulation=Simulation(stall=0.3))
+    add = None if depth == 2 else c
+    result = gemm(a, b, mode, add=add, config=full, simulation=Simulation(stall=0.3))
     assert result.first_mismatch is None
     assert np.isfinite(result.values).mean() > 0.5
 
@@ -109,7 +107,7 @@ def test_every_pair_of_fp8_values(full, mode):
     ("mode", "a", "b", "c", "expected"),
     [
         ("fp16", 65504, -65504, 0, -(65504**2) * 2.0**16),
-        ("bf16", 255 * 2.0**20, 257 * 2.0**20 - 2.0**20, 2.0**55, 255 * 2.0**64 + 2.0**55),
+        ("bf16", 255 * 2.0**20, 2.0**28, 2.0**55, 255 * 2.0**64 + 2.0**55),
         ("int8", -128, -128, 2**30 - 1, INT32_MAX),
         ("ternary", -128, -1, 0, 2**23),
     ],

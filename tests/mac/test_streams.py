@@ -15,6 +15,11 @@ from quantloom_sim.runners.streams import run_streams
 TILE = MacConfig(("fp16", "int8", "ternary"), 4, 2, 4)
 
 
+@pytest.fixture(scope="module")
+def full_array(full):
+    return MacArray(full)
+
+
 @pytest.mark.parametrize("mode", TILE.modes)
 def test_a_large_product_keeps_the_lanes_busy(operands, mode):
     a, b, _ = operands(mode, 64, 512, 64, special=0)
@@ -57,7 +62,7 @@ def test_tiles_follow_without_a_gap_unless_they_are_shorter_than_their_turns(con
 
 
 @pytest.mark.parametrize("stall", [0, 0.9])
-def test_settings_may_change_with_every_tile(full, operands, rng, stall):
+def test_settings_may_change_with_every_tile(full, full_array, operands, rng, stall):
     problems = []
     for _ in range(300):
         mode = rng.choice(MODES)
@@ -72,7 +77,7 @@ def test_settings_may_change_with_every_tile(full, operands, rng, stall):
     # An addend on any beat but the last must be ignored.
     beats["c"][beats["last"] == 0] = 0x7FFFFFFF
 
-    run = run_streams(MacArray(full), {"i": beats}, {"o": 2 * len(tiles)}, Simulation(stall=stall))
+    run = run_streams(full_array, {"i": beats}, {"o": 2 * len(tiles)}, Simulation(stall=stall))
 
     for index, (problem, tiling) in enumerate(zip(problems, tilings, strict=True)):
         own = {name: field[2 * index : 2 * index + 2] for name, field in run.outputs["o"].items()}
@@ -81,16 +86,18 @@ def test_settings_may_change_with_every_tile(full, operands, rng, stall):
 
 
 @pytest.mark.parametrize(
-    ("mode", "beats", "value"),
+    ("codes", "beats", "value"),
     [
-        ("fp16", TILE.max_beats + 1, 0x7FC00000),
-        ("int8", 3 * TILE.max_beats, 0),
-        ("bf16", 1, 0x7FC00000),
+        ({}, 65536 // 2 + 1, 0x7FC00000),
+        ({"mode": MODES.index("int8")}, 100_000, 0),
+        ({"mode": 7}, 1, 0x7FC00000),
+        ({"output": 3}, 1, 0x7FC00000),
     ],
 )
-def test_a_sum_too_long_or_in_a_missing_mode_is_invalid(mode, beats, value):
-    fields = {"a": 0, "b": 0, "last": np.arange(beats + 1) >= beats - 1}
-    fields["mode"] = np.append(np.full(beats, MODES.index(mode)), 0)
-    results = run_streams(MacArray(TILE), {"i": fields}, {"o": 16}, Simulation()).outputs["o"]
-    assert results["flags"].ravel().tolist() == [Flag.INVALID] * 8 + [0] * 8
-    assert results["value"].ravel().tolist() == [value] * 8 + [0] * 8
+def test_a_sum_too_long_or_with_an_unknown_code_is_invalid(full_array, codes, beats, value):
+    fields = dict.fromkeys(full_array.i.payload.shape().members, 0)
+    fields["last"] = np.arange(beats + 1) >= beats - 1
+    fields |= {name: np.append(np.full(beats, code), 0) for name, code in codes.items()}
+    results = run_streams(full_array, {"i": fields}, {"o": 4}, Simulation()).outputs["o"]
+    assert results["flags"].ravel().tolist() == [Flag.INVALID] * 2 + [0] * 2
+    assert results["value"].ravel().tolist() == [value] * 2 + [0] * 2

@@ -61,6 +61,9 @@ class MacArray(Unit):
         flags = {f"flag_{flag.name}": flag.value for flag in Flag}
         return {name.upper(): value for name, value in (sizes | codes | flags).items()}
 
+    def fingerprint(self) -> str:
+        return repr(self.config)
+
     def port_notes(self) -> Mapping[str, str]:
         return NOTES
 

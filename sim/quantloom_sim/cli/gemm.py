@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from quantloom.mac import ACTIVATIONS, MODES, OUTPUTS
-from quantloom.tools.files import check_output_path
 from quantloom_sim.cli import options
+from quantloom_sim.cli.model_options import check_outputs
 from quantloom_sim.cli.report import Report, mismatch_report, printable, table
 from quantloom_sim.cli.units.mac import OPTIONS
 from quantloom_sim.models.arrays import load_array, save_array
@@ -33,8 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     simulation = options.simulation_from(args)
-    if args.output:
-        check_output_path(args.output)
+    check_outputs(args, args.a, args.b, args.add, args.scale, args.sum_scale)
     problem = state_problem(
         load_array(args.a),
         load_array(args.b),

@@ -111,8 +111,9 @@ def state_problem(
     activation = choose("activation", activation, ACTIVATIONS)
     output = choose("output", output, OUTPUTS)
     problem = GemmProblem(left, right, c, mode, sparse, activation, output, scales, shape)
-    for name in scales.keys() - problem.config().scales:
-        raise InputError(f"{name} would have no effect: it applies to {_SCALE_USES[name]}")
+    for name in scales:
+        if name not in problem.config().scales:
+            raise InputError(f"{name} would have no effect: it applies to {_SCALE_USES[name]}")
     return problem
 
 
