@@ -44,9 +44,12 @@ def test_bad_parameters_are_refused(settings, message):
 )
 def test_bundle_compiles_for_any_geometry(config, tmp_path):
     unit = LineLock(config)
-    bundle = write_bundle(unit, tmp_path)
-    assert (bundle.top, bundle.verilog) == ("ql_lock", ("ql_lock.v", "ql_wait_queue.v"))
-    programs.run([icarus().program, "-g2005", "-o", "lock.vvp", *bundle.verilog], tmp_path)
+    bundle = write_bundle(unit, tmp_path, prefix="my_")
+    assert (bundle.top, bundle.verilog) == ("my_lock", ("my_lock.v", "my_wait_queue.v"))
+    sources = [*bundle.verilog, "my_lock_checker.sv"]
+    programs.run([icarus().program, "-g2005", "-o", "lock.vvp", *sources], tmp_path)
+    checker = (tmp_path / "my_lock_checker.sv").read_text()
+    assert f"module my_lock_checker #(\n  parameter REQUESTERS = {config.cores + 1}," in checker
     assert f"#define QL_LINE_BYTES {config.line_bytes}\n" in (tmp_path / "ql_lock.h").read_text()
     for part in (unit, *unit.companions()):
         assert all(port.note for port in ports_of(part))

@@ -22,6 +22,7 @@ from quantloom.cluster.config import ClusterConfig
 from quantloom.errors import require_one_of, require_range
 from quantloom.lock import Op
 from quantloom.lock.ports import CachePort
+from quantloom.lock.shipped import c_header
 from quantloom.unit import Component, Unit
 
 CPUS = ("picorv32", "none")
@@ -219,7 +220,7 @@ class CpuCluster(Unit):
 
     def extra_files(self, prefix: str) -> Mapping[str, str]:
         header = files("quantloom.cluster").joinpath("ql_cluster.h").read_text(encoding="utf-8")
-        return {**self.cluster.locks[0].extra_files(prefix), "ql_cluster.h": header}
+        return {**c_header(self.config), "ql_cluster.h": header}
 
     def port_notes(self) -> Mapping[str, str]:
         return {

@@ -1,8 +1,6 @@
 """The controller that holds one cache line for the length of a section."""
 
-import re
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import enum
@@ -12,6 +10,7 @@ from amaranth.utils import exact_log2
 from quantloom.lock.config import LockConfig
 from quantloom.lock.ports import CachePort, CorePort, Op, Outcome, port_signature
 from quantloom.lock.shadow import Shadow
+from quantloom.lock.shipped import c_header, checker
 from quantloom.lock.wait_queue import WaitQueue
 from quantloom.unit import Unit
 
@@ -232,9 +231,7 @@ class LineLock(Unit):
         return (WaitQueue(self.config),)
 
     def extra_files(self, prefix: str) -> Mapping[str, str]:
-        header = files("quantloom.lock").joinpath("ql_lock.h").read_text(encoding="utf-8")
-        sized = re.sub(r"(?<=#define QL_LINE_BYTES )\d+", str(self.config.line_bytes), header)
-        return {"ql_lock.h": sized}
+        return c_header(self.config) | checker(self.config, prefix)
 
     def constants(self) -> Mapping[str, int]:
         return {

@@ -167,6 +167,8 @@ async def play(dut: Any) -> None:
             transactions += harness.known(dut.transaction)
             cycle += 1
 
+    if breaches := harness.known(dut.breaches):
+        harness.fault(f"the checker of a cache's duties raised {breaches:#010b}")
     history = History(
         [access for requester in requesters for access in requester.accesses],
         {core: requesters[core].retired for core in cores},

@@ -3,12 +3,15 @@
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
 
-from amaranth import Module, Mux, Signal, Value
+from amaranth import Cat, ClockSignal, Instance, Module, Mux, Signal, Value
 from amaranth.lib.wiring import Out
 
 from quantloom.cluster import Cluster, ClusterConfig, Mesi
 from quantloom.cluster.bus import select
+from quantloom.cluster.config import TURN_CYCLES
 from quantloom.errors import InputError
 from quantloom.unit import Unit
 from quantloom_sim.golden.sections import (
@@ -32,23 +35,31 @@ from quantloom_sim.runners.simulation import Simulation
 
 _EVICTED = len(Mesi)
 _DESTINATIONS = len(Mesi) + 1
+_BREACH_KINDS = 8
+
+
+def _burst_cycles(config: ClusterConfig) -> int:
+    """The longest that the bench's memory takes for a line."""
+    return config.words * (LONGEST_MEMORY_PAUSE + 1) + 1
 
 
 class ProbedCluster(Unit):
-    """A cluster with one more output, since Verilator shows a bench nothing but ports.
+    """A cluster with two more outputs, since Verilator shows a bench nothing but ports.
 
-    `transitions` has a bit for each pair of a line's state before and after this cycle.
+    `transitions` has a bit for each pair of a line's state before and after this cycle, and
+    `breaches` comes from the checker of a cache's duties.
     """
 
     name = "probed_cluster"
 
     transitions: Signal
+    breaches: Signal
 
     def __init__(self, config: ClusterConfig) -> None:
         self.config = config
         self.cluster = Cluster(config)
-        probe = Out(len(Mesi) * _DESTINATIONS)
-        super().__init__({**self.cluster.signature.members, "transitions": probe})
+        probes = {"transitions": Out(len(Mesi) * _DESTINATIONS), "breaches": Out(_BREACH_KINDS)}
+        super().__init__({**self.cluster.signature.members, **probes})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -68,7 +79,44 @@ class ProbedCluster(Unit):
                 m.d.comb += self._bit(Mux(replaces, Mesi.INVALID, state), cache.new_state).eq(1)
             with m.If(replaces & (state != Mesi.INVALID)):
                 m.d.comb += self._bit(state, _EVICTED).eq(1)
+        self._attach_checker(m)
         return m
+
+    def _attach_checker(self, m: Module) -> None:
+        config, queue = self.config, self.cluster.queue
+        caches = [*self.cluster.caches, self.cluster.dma_cache]
+        hand_over = config.hand_over_cycles(_burst_cycles(config))
+        m.submodules.checker = Instance(
+            "ql_lock_checker",
+            p_REQUESTERS=config.requesters,
+            p_ADDR_BITS=config.addr_bits,
+            p_LINE_BITS=config.line_bits,
+            p_ARBITRATION_CYCLES=hand_over,
+            p_SERVICE_CYCLES=TURN_CYCLES + 2 * _burst_cycles(config),
+            i_clk=ClockSignal(),
+            i_rst=self._just_reset(m),
+            i_valid=Cat(cache.port.valid for cache in caches),
+            i_write=Cat(cache.port.write for cache in caches),
+            i_address=Cat(cache.port.address for cache in caches),
+            i_ready=Cat(cache.port.ready for cache in caches),
+            i_held=Cat(cache.held for cache in caches),
+            i_held_line=Cat(cache.held_line for cache in caches),
+            i_snoop_valid=queue.snoop_valid,
+            i_snoop_requester=queue.snoop_requester,
+            i_snoop_line=queue.snoop_line,
+            i_park=queue.park,
+            i_asleep=queue.asleep,
+            o_breaches=self.breaches,
+        )
+
+    def _just_reset(self, m: Module) -> Signal:
+        """A synchronous reset, whichever style the design is exported with."""
+        just_reset = Signal(init=1)
+        m.d.sync += just_reset.eq(0)
+        return just_reset
+
+    def library_sources(self) -> Sequence[Path]:
+        return (Path(str(files("quantloom.lock") / "checker.v")),)
 
     def _bit(self, before: Value, after: Value | int) -> Value:
         return self.transitions.bit_select(before * _DESTINATIONS + after, 1)
@@ -113,7 +161,7 @@ def run_scripts(
     ]
     size = (max(lines, default=0) + 1) * config.line_bytes
     contents = random.Random(simulation.seed).randbytes(size)
-    longest_wait = config.longest_wait(config.words * (LONGEST_MEMORY_PAUSE + 1) + 1)
+    longest_wait = config.longest_wait(_burst_cycles(config))
 
     job = ClusterJob(scripts, afterwards, contents, config.word_bytes, longest_wait)
     record: ClusterRecord = run_bench(cluster, "quantloom_sim.benches.cluster", simulation, job)

@@ -28,7 +28,7 @@ def plot_locks(runs: Sequence[LockRun], path: Path) -> None:
                 own.sort(key=lambda run: run.cores)
                 cores = [run.cores for run in own]
                 style = {"color": f"C{number}", "marker": "osv^D"[number], "markersize": 4}
-                style |= {"linewidth": 2.5, "zorder": 3} if lock == "line" else {"linewidth": 1}
+                style |= {"linewidth": 4 if lock == "line" else 1}
                 rates = [1000 / run.cycles_per_section for run in own]
                 speed.plot(cores, rates, label=_LABELS[lock] if own else None, **style)
                 fairness.plot(cores, [run.jain for run in own], **style)

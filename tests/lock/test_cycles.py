@@ -1,0 +1,35 @@
+"""One LineLock against its cycle-by-cycle golden model, in a Verilog bench on Icarus."""
+
+import pytest
+
+from quantloom.export import write_bundle
+from quantloom.lock import LineLock, LockConfig, Op, Outcome
+from quantloom.tools import programs
+from quantloom.tools.simulators import icarus
+from quantloom_sim.runners.lock_cycles import lock_cycles
+from quantloom_sim.vectors.benches import cycle_bench
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        LockConfig(),
+        LockConfig(line_bytes=4, addr_bits=3, max_cycles=1, max_instructions=1, cores=1),
+        LockConfig(line_bytes=2, word_bytes=1, addr_bits=9, max_cycles=9, max_instructions=4),
+        LockConfig(line_bytes=128, word_bytes=8, addr_bits=64, max_cycles=2**32, counters=True),
+    ],
+)
+def test_every_cycle_is_as_the_model_says(config, tmp_path):
+    unit = LineLock(config)
+    bench = cycle_bench(unit, "ql_lock", "Corner cases", *lock_cycles(config, seed=1))
+    bundle = write_bundle(unit, tmp_path, bench=bench)
+    iverilog = icarus().program
+    programs.run([iverilog, "-g2005", "-o", "bench", bundle.bench, *bundle.verilog], tmp_path)
+    output = programs.run([iverilog.with_name("vvp"), "bench"], tmp_path).stdout
+    assert "PASS" in output.splitlines()[-1], output
+
+
+def test_the_corner_cases_reach_every_outcome():
+    inputs, expected = lock_cycles(LockConfig())
+    answers = zip(inputs["core_op"], expected["core_read_data"], strict=True)
+    assert {word for op, word in answers if op == Op.UNLOCK} == {None, *Outcome}
