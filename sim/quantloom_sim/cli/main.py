@@ -1,9 +1,11 @@
 """The entry point: picks the command, prints its report, and turns errors into exit statuses."""
 
 import argparse
+import contextlib
 import importlib
 import json
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -17,6 +19,7 @@ COMMANDS = {
     "demo": "Run real weights through the generated Verilog, and check every result",
     "setup": "Install the outside tools ahead of time",
     "generate": "Write a unit's Verilog and all that goes with it",
+    "vectors": "Write a unit with test vectors and a self-checking Verilog bench",
     "synth": "Synthesize, place and route a unit, for its area and clock",
     "inspect": "Show which tensors of a GGUF model run, and why others do not",
     "decode": "Run weights through the simulated block decoder",
@@ -77,10 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         advice = f"in quantloom's folder, run: pip install '.[{extra}]'"
         return _fail(words, f"this needs the package {error.name}; {advice}", _BAD_INPUT)
-    if "--json" in words:
-        print(json.dumps(report.data, default=str))
-    elif report.text:
-        print(report.text)
+    _print(json.dumps(report.data, default=str) if "--json" in words else report.text)
     if report.problem:
         print(f"quantloom: {report.problem}", file=sys.stderr)
     return 0 if report.ok else _CHECK_FAILED
@@ -103,12 +103,23 @@ def _run(words: list[str]) -> Report:
     parser = _Parser(prog=f"quantloom {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object instead")
-    report: Report = command.run(parser.parse_args(words[length:]))
+    args = parser.parse_args(words[length:])
+    # A user's format file may print.
+    with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+        report: Report = command.run(args)
     return report
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # as under `| head`; Python's last flush must not fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(words: list[str], message: str, status: int) -> int:
     print(f"quantloom: {message}", file=sys.stderr)
     if "--json" in words:
-        print(json.dumps({"error": message}))
+        _print(json.dumps({"error": message}))
     return status

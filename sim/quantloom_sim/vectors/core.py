@@ -1,0 +1,77 @@
+"""Vectors of the core."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from quantloom.engine import MAX_ROWS, Core, CoreConfig, roofline_cycles
+from quantloom.engine.config import INPUT_BLOCK
+from quantloom.export.testbench import Bench
+from quantloom.formats import BlockFormat, Format
+from quantloom_sim.golden.matmul import FLOAT_TYPES
+from quantloom_sim.models.activations import prepare_activations
+from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.runners.core import Bytes, CoreJob, core_beats
+from quantloom_sim.runners.matmul import checked_operands, golden_matmul
+from quantloom_sim.vectors.benches import check_size, stream_bench, stream_columns
+from quantloom_sim.vectors.corners import corner_blocks, corner_floats
+
+_ROWS = 5
+"""One of each kind of corner."""
+
+
+def corner_jobs(config: CoreConfig, seed: int = 0) -> list[CoreJob]:
+    """Return small matrices of each format, at random offsets and with any count of vectors."""
+    rng = np.random.default_rng(seed)
+    jobs: list[CoreJob] = []
+
+    def add(format: Format, weights: Bytes, inputs: Bytes) -> None:
+        vectors = config.vectors - len(jobs) % config.vectors
+        jobs.append(CoreJob(format, weights, inputs[:vectors], int(rng.integers(config.bus_bytes))))
+
+    for format in config.formats:
+        if isinstance(format, BlockFormat):
+            columns = math.lcm(format.weights, INPUT_BLOCK)
+            x = rng.normal(size=(config.vectors, columns))
+            weights = corner_blocks(rng, format, _ROWS, columns // format.weights)
+            add(format, weights, prepare_activations(x, format.name))
+            continue
+        for kind in range(_ROWS):
+            # No multiple of the lanes, so that rows end inside a word.
+            shape = FLOAT_TYPES[format.name], _ROWS, 2 * config.float_lanes + 1 + kind
+            weights, inputs = (corner_floats(rng, *shape).view(np.uint8) for _ in range(2))
+            add(format, weights, np.roll(inputs, -kind, axis=0))
+    return jobs
+
+
+def matrix_jobs(config: CoreConfig, matrix: PackedMatrix, x: ArrayLike) -> list[CoreJob]:
+    """Return the jobs that multiply `x` by a tensor."""
+    format, inputs = checked_operands(matrix, x, config)
+    check_size(roofline_cycles(config, format, matrix.rows, matrix.columns, len(inputs)))
+    return [
+        CoreJob(format, matrix.data[row : row + MAX_ROWS], inputs[first : first + config.vectors])
+        for first in range(0, len(inputs), config.vectors)
+        for row in range(0, matrix.rows, MAX_ROWS)
+    ]
+
+
+def core_bench(core: Core, top: str, jobs: Sequence[CoreJob]) -> Bench:
+    """Return the bench that checks these jobs' values and flags against the golden model."""
+    values, flags, last = [], [], []
+    for job in jobs:
+        core.config.check_shape(job.format, job.columns)
+        results, raised = golden_matmul(job.format, job.weights, job.inputs)
+        unused = (0, 0), (0, core.config.vectors - len(job.inputs))
+        values.append(np.pad(results.view(np.uint32).T, unused))
+        flags.append(np.pad(raised.T, unused))
+        last.append(np.arange(len(job.weights)) == len(job.weights) - 1)
+    fields: dict[str, ArrayLike] = {
+        "value": np.vstack(values),
+        "flags": np.vstack(flags),
+        "last": np.hstack(last),
+    }
+    summary = "Checks the core's results and flags against the golden model's."
+    inputs = core_beats(core.config, jobs)
+    return stream_bench(core, top, summary, inputs, "y", stream_columns(core, "y", fields))
