@@ -39,6 +39,7 @@ def test_the_demonstration_is_the_same_on_icarus_as_on_a_larger_native_cluster()
         (["--locks", "line,clh"], "unknown lock 'clh'; choose from line, tas, ticket, mcs, amo"),
         (["--cpu", "z80"], "unknown cpu 'z80'"),
         (["--plot", "locks.bmp"], "unknown plot file type"),
+        (["--plot", "a.png", "--waves", "a.png"], "both name 'a.png'"),
         (["--programs", "--think", "5"], "--programs takes only"),
         (["--programs", "--cores", "1"], "cores must be"),
     ],

@@ -48,6 +48,8 @@ def run(args: argparse.Namespace) -> Report:
         return _programs(args)
     if args.plot:
         check_plot_path(args.plot)
+        if args.waves and args.waves.resolve() == args.plot.resolve():
+            raise InputError(f"--plot and --waves both name {str(args.plot)!r}")
     bench = bench_locks(**given, simulation=simulation_from(args))
     if args.plot:
         plot_locks(bench.runs, args.plot)

@@ -90,7 +90,9 @@ class CoherenceMonitor:
         )
         model.lemma("fill_has_bus", cache.phase == CachePhase.FILL, has_bus)
         same_set = cache.set_of(bus.victim_line) == cache.core_set
-        model.lemma("victim_is_of_set", has_bus & self._evicts, same_set, bus.victim_line != line)
+        model.lemma("victim_is_of_set", has_bus & self._evicts, same_set)
+        is_victim = self._evicts & (bus.victim_line == model.line)
+        model.lemma("victim_is_not_fetched", has_bus & is_victim, line != model.line)
 
     def _follow_tags(self, n: int, cache: Cache, ways: _Set) -> None:
         model, port = self._model, cache.port
@@ -102,11 +104,13 @@ class CoherenceMonitor:
             model.lemma("tags_are_shown", is_fresh & valid, way.core_tag.data == tag)
 
         bus = self._bus
-        is_matched = (bus.phase == BusPhase.GRANT) & (
-            cache.set_of(bus.broadcast.line) == ways.index
-        )
+        bus_on_set = cache.set_of(bus.broadcast.line) == ways.index
         matches = ways.holding(cache.tag_of(bus.broadcast.line))
-        model.lemma("match_is_current", is_matched, cache.bus_hits == matches)
+        model.lemma(
+            "match_is_current",
+            bus_on_set & (bus.phase == BusPhase.GRANT),
+            cache.bus_hits == matches,
+        )
 
         hits = ways.holding(cache.tag_of(cache.link.request_line))
         permitted = Mux(port.write, may_write(select(hits, ways.states)), hits.any())
@@ -119,9 +123,8 @@ class CoherenceMonitor:
         first_use = on_set & cache.phase.matches(CachePhase.FILL, CachePhase.ANSWER) & permitted
         first_use &= ~bus.broadcast.snooping
         is_used = ones(ways.valid) > first_use
-        model.lemma(
-            "last_use_is_known", is_used, ones(model.peek(cache.used_last, ways.index)) == 1
-        )
+        used_last = model.peek(cache.used_last, ways.index)
+        model.lemma("last_use_is_known", is_used, ones(used_last) == 1)
 
     def _follow_byte(self) -> None:
         model, bus, m = self._model, self._bus, self._model.m

@@ -100,9 +100,8 @@ class _Subject(Generic[ModelT]):
 def _subjects(config: LockConfig) -> list[_Subject[Any]]:
     small = LockConfig(cores=2, **_SMALL)
     queue = partial(QueueModel, config, _ARBITRATION_CYCLES, _SERVICE_CYCLES)
-    cluster, small_cluster = (
-        partial(ClusterModel, ClusterConfig(cores=cores, sets=1, **_SMALL)) for cores in (3, 2)
-    )
+    cluster = partial(ClusterModel, ClusterConfig(cores=3, sets=2, **{**_SMALL, "addr_bits": 4}))
+    small_cluster = partial(ClusterModel, ClusterConfig(cores=2, sets=1, **_SMALL))
     return [
         _Subject(LockModel, partial(LockModel, config), partial(LockModel, small), 12, LOCK_FAULTS),
         _Subject(QueueModel, queue, partial(QueueModel, small, 2, 2), 20, QUEUE_FAULTS),

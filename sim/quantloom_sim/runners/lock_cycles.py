@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Callable
 
 from quantloom.lock import LockConfig
 from quantloom_sim.golden.line_lock import COUNTERS, OPS, LineLockModel
@@ -40,7 +41,7 @@ class _Host:
         self._line = self._other_line = 0
 
     def try_each_misuse(self) -> None:
-        misuses = [
+        misuses: list[Callable[[], object]] = [
             lambda: None,
             lambda: self._request("lock", self._other_line),
             lambda: self._request("store", self._line),
