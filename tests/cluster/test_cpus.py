@@ -6,6 +6,7 @@ import pytest
 
 from quantloom.cluster import ClusterConfig, CpuCluster
 from quantloom.errors import CheckFailed, InputError
+from quantloom.export import Style
 from quantloom.fpga import synthesize
 from quantloom.lock import Outcome
 from quantloom_sim import firmware
@@ -81,10 +82,13 @@ def test_every_lock_works_in_c():
     assert runs["line"].cycles_per_section < runs["mcs"].cycles_per_section
 
 
-def test_no_unknown_value_reaches_a_core_on_icarus():
+@pytest.mark.parametrize(
+    "style", [Style(), pytest.param(Style("asic", "async-low"), marks=pytest.mark.slow)]
+)
+def test_no_unknown_value_reaches_a_core_on_icarus(style):
     rig = CpuRig(2)
     experiment = program_experiment(rig, firmware.FOLDER / "counter.c", [2], 1, 4_000)
-    assert run_experiments(rig, [experiment], Simulation("icarus"))[0].words == [4]
+    assert run_experiments(rig, [experiment], Simulation("icarus", style=style))[0].words == [4]
 
 
 def test_a_program_that_never_ends_or_does_not_compile_is_reported(tmp_path):

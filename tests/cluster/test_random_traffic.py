@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from quantloom.cluster import ClusterConfig
+from quantloom.export.style import DEFAULT_STYLE, Style
 from quantloom_sim.golden.sections import OUTCOMES
 from quantloom_sim.runners.cluster import ProbedCluster, RandomTraffic, run_scripts
 from quantloom_sim.runners.simulation import Simulation
@@ -16,11 +17,11 @@ TRANSITIONS = {
 LIMITS = {"addr_bits": 14, "max_cycles": 64, "max_instructions": 12}
 
 
-def play(simulator, episodes, seed, **shape):
+def play(simulator, episodes, seed, style=DEFAULT_STYLE, **shape):
     config = ClusterConfig(**{**LIMITS, **shape})
     traffic = RandomTraffic(config, seed)
     cores = [traffic.core(episodes) for _ in range(config.cores)]
-    simulation = Simulation(simulator, seed=seed)
+    simulation = Simulation(simulator, seed=seed, style=style)
     run = run_scripts(ProbedCluster(config), cores, simulation, traffic.dma(episodes))
     assert run.breaches == []
     return run
@@ -50,6 +51,12 @@ def test_every_forced_end_and_transition_is_reached_and_right(simulator, episode
 )
 def test_other_shapes(shape):
     assert "committed" in play("icarus", 40, seed=2, **shape).outcomes()
+
+
+@pytest.mark.parametrize("simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.slow)])
+def test_the_asic_export(simulator):
+    run = play(simulator, 40, seed=4, style=Style("asic", "async-low"), cores=2, sets=2)
+    assert "committed" in run.outcomes()
 
 
 @pytest.mark.slow

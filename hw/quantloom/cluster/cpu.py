@@ -220,7 +220,8 @@ class CpuCluster(Unit):
 
     def extra_files(self, prefix: str) -> Mapping[str, str]:
         header = files("quantloom.cluster").joinpath("ql_cluster.h").read_text(encoding="utf-8")
-        return {**c_header(self.config), "ql_cluster.h": header}
+        header = header.replace('"ql_lock.h"', f'"{prefix}lock.h"')
+        return {**c_header(self.config, prefix), f"{prefix}cluster.h": header}
 
     def port_notes(self) -> Mapping[str, str]:
         return {

@@ -231,7 +231,7 @@ class LineLock(Unit):
         return (WaitQueue(self.config),)
 
     def extra_files(self, prefix: str) -> Mapping[str, str]:
-        return c_header(self.config) | checker(self.config, prefix)
+        return c_header(self.config, prefix) | checker(self.config, prefix)
 
     def constants(self) -> Mapping[str, int]:
         return {

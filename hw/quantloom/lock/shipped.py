@@ -6,10 +6,11 @@ from importlib.resources import files
 from quantloom.lock.config import LockConfig
 
 
-def c_header(config: LockConfig) -> dict[str, str]:
-    """`ql_lock.h`, by its file name."""
+def c_header(config: LockConfig, prefix: str) -> dict[str, str]:
+    """`ql_lock.h`, by its file name. It holds the line size, so the name takes the prefix."""
     text = (files("quantloom.lock") / "ql_lock.h").read_text(encoding="utf-8")
-    return {"ql_lock.h": re.sub(r"(?<=#define QL_LINE_BYTES )\d+", str(config.line_bytes), text)}
+    sized = re.sub(r"(?<=#define QL_LINE_BYTES )\d+", str(config.line_bytes), text)
+    return {f"{prefix}lock.h": sized}
 
 
 def checker(config: LockConfig, prefix: str) -> dict[str, str]:
