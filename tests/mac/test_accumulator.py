@@ -27,11 +27,12 @@ def random_term(rng, shape):
     return {**fields, "nan": nan, "infinite": infinite}, -size if negative else size
 
 
+@pytest.mark.parametrize("in_halves", [False, True])
 @pytest.mark.parametrize("name", SHAPES)
-def test_sums_follow_the_contract_after_the_stated_latency(name):
+def test_sums_follow_the_contract_after_the_stated_latency(name, in_halves):
     shapes, rng = SHAPES[name], np.random.default_rng(1)
     m = Module()
-    m.submodules.accumulator = accumulator = Accumulator(shapes)
+    m.submodules.accumulator = accumulator = Accumulator(shapes, in_halves=in_halves)
     m.submodules.rounder = rounder = Rounder(accumulator.sum_shape)
     m.d.comb += [
         rounder.i.valid.eq(accumulator.o.valid),

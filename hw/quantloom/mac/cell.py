@@ -19,6 +19,8 @@ from .tree import Summand, add_summands, fold
 _ADDEND = OperandShape([FP32])
 _Factors = tuple[Value, Value]
 _LARGEST_INTEGER = 1 << INTEGER_BITS - 1
+_LONGEST_CARRY = 112
+"""An accumulator of more bits than this is slower than the multipliers."""
 
 
 def float_sum_shape(config: MacConfig, floats: OperandShape) -> SumShape:
@@ -170,7 +172,9 @@ class Cell(Staged):
     def _sum_floats(self, shape: SumShape, terms: Sequence[tuple[TermShape, Term]]) -> int:
         """Feed an accumulator from the newest stage, and return its latency."""
         m, p = self.m, self.p
-        m.submodules.accumulator = accumulator = Accumulator([each for each, _ in terms], shape)
+        in_halves = shape.high - shape.low > _LONGEST_CARRY
+        accumulator = Accumulator([each for each, _ in terms], shape, in_halves)
+        m.submodules.accumulator = accumulator
         m.d.comb += [
             *(port.eq(term) for port, (_, term) in zip(accumulator.terms, terms, strict=True)),
             accumulator.i.valid.eq(p.valid),
