@@ -119,7 +119,8 @@ def _plain_names_and_attributes(rtlil: str, name: str) -> str:
 
 def _with_low_reset(rtlil: str) -> str:
     """Amaranth has no active-low reset, and an inverter in the reset tree would trouble test."""
-    net = rf"\\{RESET}(?=\s)"
+    # Not the like-named port of an outside module, when some other signal drives that.
+    net = rf"\\{RESET}(?=\n| \[| \\{RESET} )"
     uses = re.findall(rf"(?m)^ *(.*{net}.*)", rtlil)
     if any(not re.match(rf"wire |connect (\\ARST|{net}) ", use) for use in uses):
         raise InputError("this unit uses its reset as data, so the reset cannot be active low")
