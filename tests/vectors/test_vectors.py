@@ -41,6 +41,7 @@ def change_a_digit(path, rng):
         [*MAC, *ASIC],
         [*DECODER, *ASIC],
         [*CORE, "--target", "asic", "--reset", "async"],
+        ["mac", "--modes", "int8", "--rows", "1", "--lanes", "1", "--outputs", "int8"],
         ["lock", *ASIC],
         [*DECODER, *TENSOR],
         slow(*CORE, *TENSOR, "--input", SAMPLE_INPUTS),

@@ -27,7 +27,8 @@ def prune(matrix: NDArray[Scalar], axis: int = 0) -> NDArray[Scalar]:
 
 def require_sparse(b: NDArray[Scalar]) -> None:
     """Refuse a B of shape (K, N) that is not 2:4, naming the first place."""
-    counts = np.count_nonzero(_groups(b.T), axis=-1).T
+    with np.errstate(invalid="ignore"):  # a signalling NaN counts like any other
+        counts = np.count_nonzero(_groups(b.T), axis=-1).T
     if (counts > KEPT).any():
         group, column = np.argwhere(counts > KEPT)[0]
         rows = f"{group * GROUP}:{min((group + 1) * GROUP, len(b))}"

@@ -78,7 +78,8 @@ def _result_beats(problem: GemmProblem, config: MacConfig) -> dict[str, Array]:
         return tiles.swapaxes(1, 2).reshape(-1, config.rounders)
 
     last = np.arange(values.size // config.rounders) % config.turns == config.turns - 1
-    return {"value": beats(values.view(f"u{values.itemsize}")), "flags": beats(flags), "last": last}
+    words = values if values.dtype.kind == "i" else values.view(f"u{values.itemsize}")
+    return {"value": beats(words), "flags": beats(flags), "last": last}
 
 
 def _operands(rng: np.random.Generator, mode: str, depth: int, is_b: bool = False) -> Array:
