@@ -50,7 +50,7 @@ def test_bundle_compiles_for_any_geometry(config, tmp_path):
     programs.run([icarus().program, "-g2005", "-o", "lock.vvp", *sources], tmp_path)
     checker = (tmp_path / "my_lock_checker.sv").read_text()
     assert f"module my_lock_checker #(\n  parameter REQUESTERS = {config.cores + 1}," in checker
-    assert f"#define QL_LINE_BYTES {config.line_bytes}\n" in (tmp_path / "ql_lock.h").read_text()
+    assert f"#define QL_LINE_BYTES {config.line_bytes}\n" in (tmp_path / "my_lock.h").read_text()
     for part in (unit, *unit.companions()):
         assert all(port.note for port in ports_of(part))
 

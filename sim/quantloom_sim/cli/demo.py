@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> Report:
             run.matrix.type,
             f"{run.bits_per_weight:.2f}",
             run.cycles,
-            f"{run.roofline_cycles / run.cycles:.0%}",
+            f"{run.roofline_cycles / run.cycles:.1%}",
             run.comparison.mismatches,
         )
         for run in runs
