@@ -146,6 +146,13 @@ def test_any_shape_from_an_unknown_state(operands, config):
             assert result.first_mismatch is None
 
 
+def test_a_skipped_infinity_does_not_hide_a_cut_product():
+    a, b = np.array([[2.0**-40, 0, INF, 0]]), np.array([[2.0**-40], [1], [0], [0]])
+    config = MacConfig(("bf16",), 1, 1, 2, sparse=True)
+    result = gemm(a, b, "bf16", sparse=True, config=config, simulation=Simulation("icarus"))
+    assert (result.flags, result.mismatches) == (["inexact", "invalid"], 0)
+
+
 def test_a_sparse_product_equals_the_dense_one_even_for_infinity():
     a = np.where(np.eye(4), INF, 1)
     b = np.array([[1, 0, 0, 0], [2, 0, 1, 0], [0, 3, 0, 0], [0, -4, 0, 0]])

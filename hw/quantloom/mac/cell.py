@@ -4,7 +4,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from amaranth import Shape, Signal, Value
+from amaranth import Cat, Shape, Signal, Value
 from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data
 
@@ -13,7 +13,7 @@ from .config import GROUP, INTEGER_BITS, KEPT, MacConfig
 from .floats import FP32, OperandShape
 from .logic import Staged, Struct, gated
 from .operands import Operands, skips_special
-from .term import SumShape, Term, TermShape
+from .term import WINDOW_LOW, SumShape, Term, TermShape
 from .tree import Summand, add_summands, fold
 
 _ADDEND = OperandShape([FP32])
@@ -144,10 +144,15 @@ class Cell(Staged):
         """The products, which are INT8's in that mode, and the terms of the float sum."""
         p = self.p
         p.stage("paired")
+        # A product that turns into NaN is no longer cut, so it would lose its `inexact`. Where
+        # products can be cut, the NaN of a skipped element is a term of its own.
+        nan_apart = self._config.sparse and floats.product_shape.low < WINDOW_LOW
         pairs = [
-            p.reg(f"lane{index}", floats.pair(lane.a.real, lane.b.real, lane.nan))
-            for index, lane in enumerate(lanes)
+            p.reg(f"lane{n}", floats.pair(lane.a.real, lane.b.real, 0 if nan_apart else lane.nan))
+            for n, lane in enumerate(lanes)
         ]
+        if nan_apart:
+            skipped = p.reg("skipped", Cat(lane.nan for lane in lanes[::KEPT]).any())
         if self._config.addend:
             addend = p.reg("addend", _ADDEND.unpack(p.carry(self._addend)))
 
@@ -164,6 +169,9 @@ class Cell(Staged):
             (floats.product_shape, floats.term(p.reg(f"lane{index}", p.carry(pair)), product))
             for index, (pair, product) in enumerate(zip(pairs, products, strict=True))
         ]
+        if nan_apart:
+            nan = p.reg("skipped", p.carry(skipped))
+            terms.append((floats.product_shape, floats.product_shape.term(0, 0, 0, nan)))
         if self._config.addend:
             term = _ADDEND.value_shape.prescale(_ADDEND.value(p.carry(addend)))
             terms.append((_ADDEND.value_shape.prescaled_shape, p.reg("addend", term)))
