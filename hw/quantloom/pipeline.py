@@ -81,6 +81,13 @@ class Pipeline:
             copies.append(self._register(f"{stage}_{name}", copies[-1]))
         return copies[-1]
 
+    def delay(self, value: Value, latency: int, name: str) -> Value:
+        """Open stages up to that latency, and return a copy of `value` in the newest."""
+        while self.latency < latency:
+            self.stage(f"{name}{self.latency + 1}")
+            value = self.reg("value", value)
+        return value
+
     def _register(self, name: str, value: ValueLike, shape: ShapeLike | None = None) -> Signal:
         if shape is None:
             shape = value.shape() if isinstance(value, data.View) else Value.cast(value).shape()

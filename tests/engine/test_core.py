@@ -61,6 +61,7 @@ def test_every_type_on_verilator_with_stalls_and_a_reset(random_bytes):
         config("TQ1_0,TQ2_0,Q1_0,BISE5", bus_bytes=16),
         config("Q2_0,F16", lanes=32, vectors=3),
         config("F16,BF16", "full"),
+        config("Q3_K,Q5_K", bus_bytes=4, multipliers=0),
     ],
     ids=lambda core: f"{core.lanes}-{core.bus_bytes}-{'-'.join(f.name for f in core.formats)}",
 )
@@ -122,7 +123,8 @@ CORNERS = {
 
 
 @pytest.mark.parametrize(
-    ("core", "simulation"), [(SMALL, VERILATOR), (config("Q8_0,MXFP4,F16,BF16"), ICARUS)]
+    ("core", "simulation"),
+    [(SMALL, VERILATOR), (config("Q8_0,MXFP4,F16,BF16", multipliers=4), ICARUS)],
 )
 def test_corner_cases_have_the_contracts_values(core, simulation):
     jobs = [CoreJob(f, np.array(w), np.array(x)) for f, w, x, _, _ in CORNERS.values()]
@@ -199,14 +201,31 @@ def test_bad_jobs_are_refused_and_the_next_one_runs(random_bytes):
     assert run.outputs["y"]["value"].T.tolist() == [expected[0].tolist(), [0, 0]]
 
 
-def multipliers(formats):
+def multipliers(formats, **changes):
     """Count the products in the Verilog, but for those by a constant."""
-    return len(re.findall(r"(?m)^ *assign .* \* (?!\d+'h)", to_verilog(Core(config(formats)))))
+    verilog = to_verilog(Core(config(formats, **changes)))
+    return len(re.findall(r"(?m)^ *assign .* \* (?!\d+'h)", verilog))
 
 
 def test_ternary_and_binary_cores_have_no_lane_multipliers():
     assert multipliers("TQ1_0,TQ2_0,Q1_0,Q2_0") == 3  # for the scales
     assert multipliers("Q4_0") == 3 + 16
+
+
+@pytest.mark.parametrize(
+    ("formats", "allowed", "lanes"), [("Q4_0", 0, 0), ("Q4_0", 8, 8), ("Q4_0,F16", 0, 4)]
+)
+def test_lanes_have_only_the_multipliers_allowed_or_lent_by_floats(formats, allowed, lanes):
+    assert multipliers(formats, multipliers=allowed) == 3 + lanes
+
+
+def test_every_weight_meets_the_extreme_inputs_in_a_lane_without_a_multiplier():
+    weights = np.array([q8_0(1, q) for q in range(-128, 128)])
+    inputs = np.array([q8_0(1, x) for x in (-128, 127)])
+    jobs = [CoreJob(Q8_0, weights, each[None]) for each in inputs]
+    lowest, highest = check(config("Q8_0", multipliers=0), jobs, ICARUS)
+    assert lowest.values[0].tolist() == [32 * q * -128 for q in range(-128, 128)]
+    assert highest.values[0].tolist() == [32 * q * 127 for q in range(-128, 128)]
 
 
 @pytest.mark.parametrize(
@@ -216,6 +235,7 @@ def test_ternary_and_binary_cores_have_no_lane_multipliers():
         ({"bus_bytes": 2}, "bus_bytes must be one of 4, 8, 16, not 2"),
         ({"vectors": 0}, "vectors must be a whole number from 1 to 4, not 0"),
         ({"buffer_bytes": 1000}, "not 1000"),
+        ({"multipliers": 12}, "multipliers must be one of 0, 4, 8, 16, 32, not 12"),
         ({"formats": ()}, "one or more"),
         ({"formats": ("Q4_0",)}, "find_formats"),
     ],

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from quantloom.decode import DecoderConfig
+from quantloom.engine.digits import is_digit
 from quantloom.errors import InputError, choose, require_one_of, require_range
 from quantloom.formats import GROUP, FloatFormat, Format, block_formats, find_formats, is_shipped
 
@@ -20,8 +21,8 @@ HALF_BYTES = 2
 BUFFER_SIZES = tuple(1 << power for power in range(8, 17))
 
 PRESETS: dict[str, dict[str, int]] = {
-    "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1},
-    "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2},
+    "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1, "multipliers": 16},
+    "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2, "multipliers": 8},
 }
 
 
@@ -38,6 +39,8 @@ class CoreConfig:
     """Input vectors multiplied in one pass over the weights."""
     buffer_bytes: int = 16_384
     """The activation buffer of each vector, which limits the length of a row."""
+    multipliers: int = 16
+    """How many of each vector's block lanes may have a multiplier. The others take LUTs."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "formats", tuple(self.formats))
@@ -49,6 +52,7 @@ class CoreConfig:
         require_one_of("bus_bytes", self.bus_bytes, (4, 8, 16))
         require_range("vectors", self.vectors, 1, 4)
         require_one_of("buffer_bytes", self.buffer_bytes, BUFFER_SIZES)
+        require_one_of("multipliers", self.multipliers, (0, 4, 8, 16, 32))
         _ = self.decoder  # which refuses formats that it cannot hold together
 
     @classmethod
@@ -74,6 +78,13 @@ class CoreConfig:
     def float_lanes(self) -> int:
         """Float weights a cycle: as many as the bus brings."""
         return self.bus_bytes // HALF_BYTES if self.float_formats else 0
+
+    @property
+    def lane_multipliers(self) -> int:
+        """The block lanes of each vector that multiply. Float lanes lend theirs at no cost."""
+        if self.decoder is None or is_digit(self.decoder.ranges.q):
+            return 0
+        return min(max(self.multipliers, self.float_lanes), self.lanes)
 
     @property
     def fingerprint(self) -> str | None:

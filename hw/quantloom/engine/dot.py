@@ -13,7 +13,7 @@ from amaranth.lib.wiring import In, Out
 
 from quantloom.engine.buffer import activations_layout
 from quantloom.engine.config import HALF_BYTES, CoreConfig
-from quantloom.engine.groups import GroupTerms, has_lane_multipliers, multiply_lanes, term_bounds
+from quantloom.engine.groups import GroupTerms, multiply_lanes, term_bounds
 from quantloom.engine.scaling import INPUT_SCALE
 from quantloom.formats import GROUP
 from quantloom.logic import Struct, gated, valid_only
@@ -138,8 +138,9 @@ class DotProduct(Component):
             return []
         groups = []
         for number in range(decoder.groups):
-            lends = number == 0 and has_lane_multipliers(decoder)
-            group = GroupTerms(decoder, self._bias, self._config.float_lanes if lends else 0)
+            multipliers = min(max(self._config.lane_multipliers - GROUP * number, 0), GROUP)
+            lent = 0 if number else min(multipliers, self._config.float_lanes)
+            group = GroupTerms(decoder, self._bias, multipliers, lent)
             m.submodules[f"group{number}"] = group
             m.d.comb += [
                 group.enable.eq(self.takes_groups),

@@ -1,6 +1,8 @@
 """The terms of one group of 16 block weights."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data
@@ -9,11 +11,11 @@ from amaranth.utils import exact_log2
 
 from quantloom.decode import DecoderConfig
 from quantloom.engine.buffer import SCALE_BITS
+from quantloom.engine.digits import dot_by_digits
 from quantloom.engine.scaling import Bounds, Scaler
 from quantloom.formats import GROUP
-from quantloom.logic import Struct, gated, resize
+from quantloom.logic import Struct
 from quantloom.mac import adder_tree
-from quantloom.mac.tree import Summand, add_summands
 from quantloom.pipeline import Pipeline
 from quantloom.unit import Component
 
@@ -21,11 +23,6 @@ FLOAT_FACTOR_BITS = 15
 """Holds a float's significand with its share of the fine shift."""
 _DOT_STAGES = 2 + exact_log2(GROUP)
 """The products, a copy of them, and their tree."""
-
-
-def has_lane_multipliers(decoder: DecoderConfig) -> bool:
-    """Say whether any `q` is beyond +-2, which a lane reaches by selecting and negating."""
-    return decoder.ranges.q[0] < -2 or decoder.ranges.q[-1] > 2
 
 
 def term_bounds(decoder: DecoderConfig, bias: int) -> list[Bounds]:
@@ -37,8 +34,9 @@ def term_bounds(decoder: DecoderConfig, bias: int) -> list[Bounds]:
 class GroupTerms(Component):
     """`LATENCY` cycles after `weights`, `x` and `dx`, `terms` add up to their dot product.
 
-    The terms' exponents have that `bias`, and they are zero unless `enable`. While `lend`, the
-    first `lent` lanes multiply `lent_factors` instead, and give `lent_products` three cycles later.
+    The terms' exponents have that `bias`, and they are zero unless `enable`. The first
+    `multipliers` lanes have one, which must be all or at most half; the others only add. While
+    `lend`, the first `lent` multiply `lent_factors`, and give `lent_products` three cycles later.
     """
 
     LATENCY = 1 + _DOT_STAGES + Scaler.LATENCY
@@ -51,8 +49,9 @@ class GroupTerms(Component):
     lent_factors: Struct
     lent_products: Struct
 
-    def __init__(self, decoder: DecoderConfig, bias: int, lent: int = 0) -> None:
+    def __init__(self, decoder: DecoderConfig, bias: int, multipliers: int, lent: int) -> None:
         self._decoder = decoder
+        self._multipliers = multipliers
         self.lent = lent
         self._scalers = [Scaler(bounds, _DOT_STAGES) for bounds in term_bounds(decoder, bias)]
         layouts = {f"term{n}": s.term.shape() for n, s in enumerate(self._scalers)}
@@ -77,7 +76,7 @@ class GroupTerms(Component):
 
         p.stage("factors")
         factors = []
-        for lane in range(GROUP):
+        for lane in range(self._multipliers):
             q, x = weights.q[lane], self.x[lane]
             if lane < self.lent:
                 a, b = self.lent_factors[lane]
@@ -87,16 +86,7 @@ class GroupTerms(Component):
         minimum = p.reg("minimum", _scale(weights.dmin, ~weights.dmin.negative, 0, weights.m))
         finite, dx = p.reg("finite", weights.finite), p.reg("dx", self.dx)
 
-        if has_lane_multipliers(self._decoder):
-            products = multiply_lanes(p, factors)
-            m.d.comb += [self.lent_products[n].eq(products[n]) for n in range(self.lent)]
-            bits = len(weights.q[0]) + len(self.x[0])
-            summands = [Summand(product[:bits].as_signed()) for product in products]
-        else:
-            p.stage("waiting")
-            p.stage("products")
-            summands = [_select(p, n, p.carry(q), p.carry(x)) for n, (q, x) in enumerate(factors)]
-        parts = [("scale", scale, add_summands(p, summands, "dot").value)]
+        parts = [("scale", scale, self._dot(m, p, factors))]
 
         p.stage("scaling")
         if self._decoder.has_minimum:
@@ -120,6 +110,25 @@ class GroupTerms(Component):
             ]
         return m
 
+    def _dot(self, m: Module, p: Pipeline, factors: Sequence[tuple[Value, Value]]) -> Value:
+        """`sum(q * x)` of all lanes, given the registered factors of those that multiply."""
+        q, x = self.weights.q, self.x
+        sums = []
+        if factors:
+            products = multiply_lanes(p, factors)
+            m.d.comb += [self.lent_products[n].eq(products[n]) for n in range(self.lent)]
+            bits = len(q[0]) + len(x[0])
+            total = adder_tree(p, [product[:bits].as_signed() for product in products], "dot")
+            if len(factors) == GROUP:
+                return total
+            sums.append(p.delay(total, _DOT_STAGES, "waiting"))
+        while p.latency < _DOT_STAGES:
+            p.stage(f"waiting{p.latency + 1}")
+        others = [(q[lane], x[lane]) for lane in range(len(factors), GROUP)]
+        sums += dot_by_digits(m, others, self._decoder.ranges.q, _DOT_STAGES)
+        p.stage("dot")
+        return p.reg("value", reduce(add, sums), self._scalers[0].dot.shape())
+
 
 def multiply_lanes(p: Pipeline, factors: Sequence[tuple[Value, Value]]) -> list[Signal]:
     """Multiply each pair, in two stages. The first has no logic behind it, so that the placer can
@@ -139,13 +148,3 @@ def _scale(d: Struct, negative: Value, k: Value | int, integer: Value) -> Struct
     }
     layout = data.StructLayout({name: value.shape() for name, value in fields.items()})
     return data.View(layout, Cat(fields.values()))
-
-
-def _select(p: Pipeline, lane: int, q: Value, x: Value) -> Summand:
-    """Register `q * x` for a `q` from -2 to 2, with no multiplier."""
-    odd, two, negative = resize(q, 3)
-    magnitude = Mux(odd, x, gated(two, x.shift_left(1)))
-    inverted = (magnitude ^ negative.replicate(len(magnitude)))[: len(magnitude)].as_signed()
-    if lane == 0:  # The tree has one adder fewer than lanes, so one carry has no other way in.
-        return Summand(p.reg("lane0", inverted + negative))
-    return Summand(p.reg(f"lane{lane}", inverted), p.reg(f"carry{lane}", negative))

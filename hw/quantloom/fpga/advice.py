@@ -103,6 +103,7 @@ def _options(unit: Unit) -> Iterator[_Option]:
 
 
 def _core_options(core: CoreConfig) -> Iterator[_Option]:
+    yield core.lane_multipliers > core.float_lanes, "fewer --multipliers", ("dsps",)
     yield core.vectors > 1, "--vectors 1", _EVERYTHING
     yield core.lanes > 16, "--lanes 16", _EVERYTHING
     yield len(core.formats) > 1, "fewer --formats, such as Q4_0,Q8_0", _EVERYTHING

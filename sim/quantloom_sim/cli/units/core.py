@@ -15,8 +15,9 @@ OPTIONS = (
     BUS_BYTES,
     Option("--vectors", "input vectors in one pass over the weights", type=int, metavar="N"),
     Option("--buffer-bytes", "activation buffer of each vector", type=int, metavar="N"),
+    Option("--multipliers", "lanes of each vector that use a DSP, not LUTs", type=int, metavar="N"),
 )
-_SIZES = ("lanes", "bus_bytes", "vectors", "buffer_bytes")
+_SIZES = ("lanes", "bus_bytes", "vectors", "buffer_bytes", "multipliers")
 
 
 def config_from(given: Mapping[str, Any]) -> CoreConfig:
