@@ -1,8 +1,6 @@
 """The snooping bus between the caches, and its Wishbone port to memory."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
-from operator import or_
 from typing import Protocol
 
 from amaranth import Cat, Module, Mux, Signal, Value
@@ -11,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from quantloom.lock import LockConfig
+from quantloom.logic import one_of
 from quantloom.unit import Component
 
 CTI_INCREMENTING, CTI_END_OF_BURST = 0b010, 0b111
@@ -127,7 +126,7 @@ def broadcast_signature(config: LockConfig) -> wiring.Signature:
 
 def select(one_hot: Value, choices: Iterable[Value]) -> Value:
     """The choice whose bit is set, or 0."""
-    return reduce(or_, (Mux(one_hot[n], choice, 0) for n, choice in enumerate(choices)))
+    return one_of((one_hot[n], choice) for n, choice in enumerate(choices))
 
 
 def lowest_bit(bits: Value) -> Value:

@@ -7,11 +7,10 @@ from quantloom.board import BOARD_TOP, board_sources, find_board
 from quantloom.constraints import shipped_constraints
 from quantloom.engine import Engine, EngineConfig
 from quantloom.errors import InputError
-from quantloom.fpga.advice import check_clock, fit_check
+from quantloom.fpga.advice import check_clock
 from quantloom.fpga.devices import KNOWN
-from quantloom.fpga.flow import NETLIST, ROUTER_LOG, map_design, route_design, search_options
-from quantloom.fpga.origins import Origins
-from quantloom.fpga.report import SynthReport, read_report
+from quantloom.fpga.flow import NETLIST, implement, map_design, search_options
+from quantloom.fpga.report import SynthReport
 from quantloom.tools import yowasp
 from quantloom.tools.cache import cached_folder
 from quantloom.tools.files import check_output_path, replacing
@@ -35,16 +34,12 @@ def build_bitstream(
 
     mapping = f"{device.family.script.format(top=BOARD_TOP)} -json {NETLIST}"
     netlist = map_design(f"the demo for the {chosen.name}", board_sources(config, chosen), mapping)
-    origins = Origins(netlist, BOARD_TOP, device.family)
-    check = fit_check(engine, device, origins.areas())
-    check("")
     pins = {chosen.pins: shipped_constraints(chosen.pins)}
-    routed = route_design(netlist, device, [*options, "--textcfg", _ROUTED], pins, check)
-    report = read_report(routed / ROUTER_LOG, device, origins)
+    report = implement(engine, netlist, BOARD_TOP, device, [*options, "--textcfg", _ROUTED], pins)
     check_clock(engine, report, chosen.clock_mhz)
 
     with replacing(path) as draft:
-        draft.write_bytes(_packed(routed).read_bytes())
+        draft.write_bytes(_packed(report.log.parent).read_bytes())
     return replace(report, bitstream=path)
 
 

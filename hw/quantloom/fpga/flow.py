@@ -5,15 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from quantloom.errors import require_range
+from quantloom.fpga.advice import fit_check
 from quantloom.fpga.devices import Device
+from quantloom.fpga.origins import Origins
+from quantloom.fpga.report import SynthReport, read_report
 from quantloom.tools import programs, yowasp
 from quantloom.tools.cache import cached_folder
 from quantloom.tools.files import write_texts
+from quantloom.unit import Unit
 
 log = logging.getLogger(__name__)
 
 NETLIST = "unit.json"
-ROUTER_LOG = "nextpnr.log"
+_YOSYS_LOG, _ROUTER_LOG = "yosys.log", "nextpnr.log"
 _MAX_SEED = 2**31 - 1
 
 
@@ -24,7 +28,7 @@ def map_design(name: str, sources: Mapping[str, str], commands: str) -> Path:
     def build(folder: Path) -> None:
         log.info("Synthesizing %s", name)
         write_texts(folder, sources)
-        yowasp.run_yowasp("yosys", ["-p", script], folder, log=folder / "yosys.log")
+        yowasp.run_yowasp("yosys", ["-p", script], folder, log=folder / _YOSYS_LOG)
 
     key = [*sources.values(), script, yowasp.version("yosys")]
     return cached_folder("yosys", key, build) / NETLIST
@@ -36,7 +40,28 @@ def search_options(seed: int) -> list[str]:
     return ["--seed", str(seed), "--timing-allow-fail"]
 
 
-def route_design(
+def implement(
+    unit: Unit,
+    netlist: Path,
+    top: str,
+    device: Device,
+    options: Sequence[str],
+    constraints: Mapping[str, str],
+) -> SynthReport:
+    """Route the netlist of a design around `unit`, if the device has a router, and report on it.
+
+    A design that does not fit raises `CheckFailed`.
+    """
+    origins = Origins(netlist, top, device.family)
+    check = fit_check(unit, device, origins.areas)
+    check("")
+    if device.family.router is None:
+        return read_report(netlist.with_name(_YOSYS_LOG), device, origins)
+    folder = _route(netlist, device, options, constraints, check)
+    return read_report(folder / _ROUTER_LOG, device, origins)
+
+
+def _route(
     netlist: Path,
     device: Device,
     options: Sequence[str],
@@ -45,7 +70,7 @@ def route_design(
 ) -> Path:
     """Run the device's router, and return its folder. `check` sees its log, even on failure."""
     router = str(device.family.router)
-    options = [*device.options, *options, "--json", NETLIST, "--log", ROUTER_LOG]
+    options = [*device.options, *options, "--json", NETLIST, "--log", _ROUTER_LOG]
 
     def build(folder: Path) -> None:
         work = "Packing" if "--pack-only" in options else "Placing and routing"

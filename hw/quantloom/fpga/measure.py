@@ -5,11 +5,10 @@ from quantloom.errors import InputError, choose
 from quantloom.export.ports import CLOCK, ports_of
 from quantloom.export.style import Style
 from quantloom.export.verilog import design_sources, instance, module_header, module_name
-from quantloom.fpga.advice import check_clock, fit_check
+from quantloom.fpga.advice import check_clock
 from quantloom.fpga.devices import DEFAULT_DEVICE, ECP5, ICE40, KNOWN, Device
-from quantloom.fpga.flow import NETLIST, ROUTER_LOG, map_design, route_design, search_options
-from quantloom.fpga.origins import Origins
-from quantloom.fpga.report import SynthReport, read_report
+from quantloom.fpga.flow import NETLIST, implement, map_design, search_options
+from quantloom.fpga.report import SynthReport
 from quantloom.unit import Unit
 
 _MAX_MHZ = 1000
@@ -60,14 +59,8 @@ class Harness:
         """Run the device's tools. A design that does not fit raises `CheckFailed`."""
         options, constraints = _routing(device, seed, aim_mhz or device.family.aim_mhz)
         netlist = map_design(module_name(self._unit), self._sources, _mapping(device))
-        origins = Origins(netlist, _TOP, device.family)
-        check = fit_check(self._unit, device, origins.areas())
-        check("")
-        if device.family.router is None:
-            return read_report(netlist.with_name("yosys.log"), device, origins)
         options += [] if route else ["--pack-only"]
-        folder = route_design(netlist, device, options, constraints, check)
-        return read_report(folder / ROUTER_LOG, device, origins)
+        return implement(self._unit, netlist, _TOP, device, options, constraints)
 
 
 def _mapping(device: Device) -> str:

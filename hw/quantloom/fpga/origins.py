@@ -61,8 +61,9 @@ class Origins:
         self._costs = {name: cost(cell["type"]) for name, cell in self._cells.items()}
         self._owners, self._anchors = self._trace()
 
+    @cached_property
     def areas(self) -> tuple[SubmoduleArea, ...]:
-        """Return the whole design and every submodule, each before those that it holds."""
+        """The whole design and every submodule, each before those that it holds."""
         totals: dict[_Scope, Counter[str]] = defaultdict(Counter)
         for name, (resource, amount) in self._costs.items():
             scope = _plain(self._owners.get(name, ()))

@@ -39,7 +39,7 @@ def usage(whole: SubmoduleArea, device: Device, router_log: str = "") -> dict[st
 def read_report(log: Path, device: Device, origins: Origins) -> SynthReport:
     """Read the router's log, or take Yosys's counts for a device that has no router."""
     text = log.read_text(encoding="utf-8") if device.family.router else ""
-    areas = origins.areas()
+    areas = origins.areas
     luts, ffs, dsps, brams = usage(areas[0], device, text).values()
     # The last figure is the routed one; those before it are estimates. An iCE40's DSP that uses
     # no register of its own is given a constant net for a clock.
