@@ -1,7 +1,11 @@
 import pytest
 
 from quantloom import CheckFailed, LineLock, LockConfig, synthesize, write_bundle
+from quantloom.engine import Core, CoreConfig
+from quantloom.formats import find_formats
+from quantloom.fpga.advice import fit_check
 from quantloom.fpga.devices import KNOWN
+from quantloom.fpga.origins import SubmoduleArea
 from quantloom.tools import yowasp
 
 TINY = ["mac", "--modes", "int8", "--rows", "1", "--cols", "1"]
@@ -39,6 +43,18 @@ def test_a_design_that_does_not_fit_says_by_how_much_and_what_to_change(cli):
         "  It needs 29 DSPs of 28, 1 too many (cell0_0 has 29). Try fewer --lanes.\n"
         "  The LFE5U-45F has room for it.\n"
     )
+
+
+@pytest.mark.parametrize(
+    ("formats", "multipliers", "advised"),
+    [("Q4_0,F16", 8, True), ("Q4_0,F16", 4, False), ("TQ1_0", 16, False), ("F16", 16, False)],
+)
+def test_fewer_multipliers_are_advised_only_if_that_frees_a_dsp(formats, multipliers, advised):
+    core = Core(CoreConfig(find_formats(formats), vectors=4, multipliers=multipliers))
+    check = fit_check(core, KNOWN["LFE5U-25F"], [SubmoduleArea("", 1, 1, 29, 1)])
+    with pytest.raises(CheckFailed, match="29 DSPs of 28") as failure:
+        check("")
+    assert ("fewer --multipliers" in str(failure.value)) == advised
 
 
 def test_a_missed_clock_names_the_path_and_the_excess(cli):
