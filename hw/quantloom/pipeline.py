@@ -1,5 +1,6 @@
 """Fixed-latency pipelines, and the FIFO that absorbs back-pressure at their edge."""
 
+from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
 from amaranth import Cat, Module, Signal, Value
@@ -64,6 +65,16 @@ class Pipeline:
         register = self.reg(name, a * b)
         register.attrs["keep"] = 1
         return register
+
+    def multiply(self, factors: Sequence[tuple[Value, Value]]) -> list[Value]:
+        """Multiply each pair of the newest stage, in two more.
+
+        The first has no logic behind it, so that the placer can put it beside the DSP.
+        """
+        self.stage("multiplied")
+        products = [self.product(f"value{lane}", a, b) for lane, (a, b) in enumerate(factors)]
+        self.stage("product")
+        return [self.reg(f"value{lane}", product) for lane, product in enumerate(products)]
 
     @overload
     def carry(self, value: ViewT) -> ViewT: ...

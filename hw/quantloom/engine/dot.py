@@ -13,7 +13,7 @@ from amaranth.lib.wiring import In, Out
 
 from quantloom.engine.buffer import activations_layout
 from quantloom.engine.config import HALF_BYTES, CoreConfig
-from quantloom.engine.groups import GroupTerms, multiply_lanes, term_bounds
+from quantloom.engine.groups import GroupTerms, term_bounds
 from quantloom.engine.scaling import INPUT_SCALE
 from quantloom.formats import GROUP
 from quantloom.logic import Struct, gated, valid_only
@@ -170,7 +170,7 @@ class DotProduct(Component):
         p.stage("factors")
         if lender is None:
             held = [(p.reg(f"a{n}", a), p.reg(f"b{n}", b)) for n, (a, b) in enumerate(factors)]
-            products = multiply_lanes(p, held)
+            products = p.multiply(held)
         else:
             p.stage("multiplied")
             p.stage("products")

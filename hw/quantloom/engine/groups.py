@@ -115,7 +115,7 @@ class GroupTerms(Component):
         q, x = self.weights.q, self.x
         sums = []
         if factors:
-            products = multiply_lanes(p, factors)
+            products = p.multiply(factors)
             m.d.comb += [self.lent_products[n].eq(products[n]) for n in range(self.lent)]
             bits = len(q[0]) + len(x[0])
             total = adder_tree(p, [product[:bits].as_signed() for product in products], "dot")
@@ -128,15 +128,6 @@ class GroupTerms(Component):
         sums += dot_by_digits(m, others, self._decoder.ranges.q, _DOT_STAGES)
         p.stage("dot")
         return p.reg("value", reduce(add, sums), self._scalers[0].dot.shape())
-
-
-def multiply_lanes(p: Pipeline, factors: Sequence[tuple[Value, Value]]) -> list[Signal]:
-    """Multiply each pair, in two stages. The first has no logic behind it, so that the placer can
-    put it beside the DSP, whose delay is half a cycle."""
-    p.stage("multiplied")
-    products = [p.product(f"lane{lane}", a, b) for lane, (a, b) in enumerate(factors)]
-    p.stage("products")
-    return [p.reg(f"lane{lane}", product) for lane, product in enumerate(products)]
 
 
 def _scale(d: Struct, negative: Value, k: Value | int, integer: Value) -> Struct:

@@ -99,6 +99,8 @@ class Sequencer(Component):
 
         # A float row that does not fill its last word leaves the rest of it to the next row.
         tail = Cat(0, job.columns)[:word_bits]
+        has_tail = Signal(reset_less=True)
+        m.d.sync += has_tail.eq(tail.any())
         short_length = Signal(word_bits, reset_less=True)
         vector = Signal(config.vectors, reset_less=True)  # one-hot
         scale_due = Signal(reset_less=True)
@@ -153,7 +155,7 @@ class Sequencer(Component):
                 with m.State("floats"):
                     m.d.comb += [
                         cutter.wanted.eq(self.admit),
-                        cutter.short.eq(words.last & tail.any()),
+                        cutter.short.eq(words.last & has_tail),
                         float_step.eq(cutter.taken),
                     ]
                     with m.If(ends_job):

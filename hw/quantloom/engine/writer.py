@@ -71,26 +71,28 @@ class Writer(Component):
         open_writes = Signal(_OPEN_WRITE_BITS)
         send = Signal()
 
+        with m.If(~self.busy):
+            m.d.sync += ended.eq(0)
         with m.FSM() as fsm:
             with m.State("idle"):
                 m.d.sync += [task.eq(self.start.payload), Cat(filled, *words).eq(0)]
                 with m.If(self.start.valid):
-                    m.d.sync += ended.eq(0)
                     m.next = "gather"
             with m.State("gather"):
                 m.d.comb += self.i.ready.eq(~open_writes[-1])
                 m.d.sync += vector.eq(0)
                 if core.vectors > 1:
                     m.d.sync += address.eq(task.results)
+                # Every empty slot takes the row, which keeps handshakes out of their wide enables.
+                for slot in range(slots):
+                    with m.If(self.i.valid & ~filled[slot]):
+                        for number, word in enumerate(words):
+                            m.d.sync += word.word_select(slot, 32).eq(row.value[number])
                 next_filled = Cat(1, filled)[:slots]
                 with m.If(self.halt):
                     m.next = "idle"
                 with m.Elif(self.i.valid & self.i.ready):
                     m.d.sync += [filled.eq(next_filled), ended.eq(row.last)]
-                    for slot in range(slots):
-                        with m.If(next_filled[slot] & ~filled[slot]):
-                            for number, word in enumerate(words):
-                                m.d.sync += word.word_select(slot, 32).eq(row.value[number])
                     with m.If(row.last | next_filled[-1]):
                         m.d.comb += send.eq(1)
                         m.next = "write"
@@ -101,7 +103,7 @@ class Writer(Component):
                         m.d.comb += send.eq(1)
                         m.d.sync += [vector.eq(vector + 1), address.eq(address + task.stride)]
                     with m.Else():
-                        m.d.sync += [task.results.eq(task.results + 1), Cat(filled, *words).eq(0)]
+                        m.d.sync += [task.results.eq(task.results + 1), filled.eq(0)]
                         with m.If(ended):
                             m.next = "idle"
                         with m.Else():

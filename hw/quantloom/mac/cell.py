@@ -133,10 +133,7 @@ class Cell(Staged):
         p = self.p
         p.stage("multiplier")
         held = [(p.reg(f"x{lane}", x), p.reg(f"y{lane}", y)) for lane, (x, y) in enumerate(factors)]
-        p.stage("multiplied")
-        products = [p.product(f"value{lane}", x, y) for lane, (x, y) in enumerate(held)]
-        p.stage("product")
-        return [p.reg(f"value{lane}", product) for lane, product in enumerate(products)]
+        return p.multiply(held)
 
     def _multiply_floats(
         self, floats: OperandShape, lanes: Sequence[_Lane]
