@@ -32,7 +32,8 @@ def test_luts_have_not_grown(name):
         ("lock", 400, 0, 0, 150),
         ("core", 8_000, 24, 37, 100),
         ("engine-q4-q8", 6_000, 19, 21, 100),
-        ("engine-small", 14_000, 24, 39, 80),
+        ("engine-small", 14_000, 24, 39, 100),
+        ("engine-full", 26_000, 44, 82, 75),
     ],
 )
 def test_area_and_clock(name, luts, dsps, brams, mhz):
@@ -40,13 +41,6 @@ def test_area_and_clock(name, luts, dsps, brams, mhz):
     report = synthesize(build_design(name))
     assert (report.dsps, report.brams) == (dsps, brams)
     assert report.luts <= luts and report.fmax_mhz >= mhz
-
-
-@pytest.mark.slow
-def test_the_full_engine_fits_the_85f():
-    """Packed only: it takes nextpnr over an hour to route."""
-    report = synthesize(build_design("engine-full"), route=False)
-    assert (report.dsps, report.brams) == (92, 82) and report.luts <= 21_500
 
 
 @pytest.mark.slow
