@@ -62,7 +62,7 @@ def test_ports_are_named_fields_and_registers_keep_their_stages(cli, run_verilog
     ports = re.findall(r"(?m)^  (?:input |output) wire +(?:\S+ +)?(\w+),? +//", verilog)
     assert {"job_format", "job_rows", "x_data", "w_valid", "y_value", "y_flags"} <= set(ports)
     assert re.findall(r"(?m)^\| `(\w+)`", Path("out/ql_core_ports.md").read_text()) == ports
-    assert re.search(r"reg signed \[\d+:0\] products_lane0;", verilog)
+    assert re.search(r"reg signed \[\d+:0\] product_value0;", verilog)
 
     Path("out/user.v").write_text(
         '`include "ql_core.vh"\nmodule user;\n`include "ql_core_instance.veo"\n'
