@@ -1,9 +1,24 @@
+import os
+import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from quantloom.errors import InputError
+from quantloom.export.ownership import write_owned
 from quantloom.tools.files import replace_all, replacing
+from quantloom_sim.models.sample import SAMPLE_INPUTS, SAMPLE_MODEL
+
+WRITER = """
+import pathlib, sys
+from quantloom.tools.files import replacing
+with replacing(pathlib.Path(sys.argv[1])) as draft:
+    draft.write_text("slow")
+    print(flush=True)
+    input()
+"""
 
 
 def contents(folder):
@@ -36,3 +51,82 @@ def test_ctrl_c_leaves_a_set_of_files_all_old_or_all_new(step, left, tmp_path, m
     with pytest.raises(KeyboardInterrupt):
         replace_all(tmp_path, dict.fromkeys(names, b"new"))
     assert contents(tmp_path) == dict.fromkeys(names, left)
+
+
+def write_one(folder, text):
+    with replacing(folder / "a") as draft:
+        draft.write_text(text)
+
+
+def write_bundle(folder, text):
+    write_owned(folder, "top", {"b": text, "a": text})
+
+
+@pytest.mark.parametrize("write", [write_one, write_bundle])
+def test_a_write_protected_file_stays(write, tmp_path):
+    write(tmp_path, "old")
+    (tmp_path / "a").chmod(0o444)
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match="a': it is write-protected"):
+        write(tmp_path, "new")
+    assert contents(tmp_path) == before
+
+
+def test_a_bundle_removes_no_write_protected_file(tmp_path):
+    write_bundle(tmp_path, "old")
+    (tmp_path / "a").chmod(0o444)
+    write_owned(tmp_path, "top", {"c": "new"})
+    assert set(contents(tmp_path)) == {"a", "c", "quantloom-files.json"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["matmul", SAMPLE_MODEL, "--tensor", "Q4_0", "--input", SAMPLE_INPUTS, "-o"],
+        ["decode", SAMPLE_MODEL, "--tensor", "Q4_0", "-o", "w.npy", "--waves"],
+        ["convert", SAMPLE_MODEL, "--to", "F16", "-o"],
+        ["analyze", SAMPLE_MODEL, "--plot"],
+    ],
+)
+def test_commands_respect_write_protection(cli, tmp_path, words):
+    path = tmp_path / ("out.vcd" if "--waves" in words else "out.png")
+    path.write_text("old")
+    path.chmod(0o444)
+    outcome = cli(*words, path)
+    assert (outcome.status, path.read_text()) == (2, "old")
+    assert "write-protected" in outcome.err
+
+
+@pytest.mark.parametrize("write", [write_one, write_bundle])
+@pytest.mark.parametrize("mode", [0o600, 0o775])
+def test_a_replaced_file_keeps_its_mode_and_owner(write, mode, tmp_path):
+    path = tmp_path / "a"
+    write(tmp_path, "old")
+    path.chmod(mode)
+    owner = (1234, 5678) if os.geteuid() == 0 else (os.geteuid(), max(os.getgroups()))
+    os.chown(path, *owner)
+    write(tmp_path, "new")
+    after = path.stat()
+    assert (path.read_text(), stat.S_IMODE(after.st_mode)) == ("new", mode)
+    assert (after.st_uid, after.st_gid) == owner
+
+
+@pytest.mark.parametrize("killed", [True, False])
+def test_the_next_run_removes_a_killed_run_s_draft_and_no_live_one(killed, tmp_path):
+    words = [sys.executable, "-c", WRITER, tmp_path / "slow"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        if killed:
+            other.kill()
+            other.wait()
+        assert len(list(tmp_path.iterdir())) == 1
+        write_one(tmp_path, "quick")
+        other.communicate(b"\n")
+    assert contents(tmp_path) == ({"a": "quick"} if killed else {"a": "quick", "slow": "slow"})
+
+
+def test_one_run_may_have_two_drafts_in_a_folder(tmp_path):
+    with replacing(tmp_path / "b") as draft:
+        draft.write_text("outer")
+        write_one(tmp_path, "inner")
+    assert contents(tmp_path) == {"a": "inner", "b": "outer"}

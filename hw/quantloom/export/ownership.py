@@ -7,7 +7,7 @@ from pathlib import Path
 
 from quantloom.errors import InputError
 from quantloom.tools.cache import sole_writer
-from quantloom.tools.files import replace_all
+from quantloom.tools.files import is_protected, replace_all
 
 RECORD = "quantloom-files.json"
 """For each top module written to the folder, its files and their SHA-256."""
@@ -18,7 +18,8 @@ _VERSION = 1
 def write_owned(folder: Path, owner: str, texts: Mapping[str, str]) -> None:
     """Make `texts` the owner's files, and remove those of its earlier ones that are unchanged.
 
-    Nothing is written if a file in the way was not written here, or was edited since.
+    Nothing is written if a file in the way was not written here, was edited since, or is
+    write-protected.
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"cannot write into {str(folder)!r}: it is not a folder")
@@ -57,7 +58,7 @@ def _write(folder: Path, owner: str, texts: Mapping[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     replace_all(folder, {**contents, RECORD: f"{record}\n".encode()})
     for name in earlier.keys() - {name for files in bundles.values() for name in files}:
-        if is_ours(name):
+        if is_ours(name) and not is_protected(folder / name):
             (folder / name).unlink()
 
 
