@@ -69,8 +69,16 @@ def test_weights_beyond_float32_overflow(cli):
     assert np.load("w.npy").tolist() == [-np.inf] * 16 + [0] * 16
 
 
-def test_the_scale_of_nvfp4_is_applied(cli):
-    matrix = replace(sample_model().matrix("NVFP4"), name="w.weight", scale=0.3)
+def test_a_scale_brings_weights_back_into_float32(cli):
+    block = np.frombuffer(b"\xfe" + b"\x0f" * 16, np.uint8)[None]
+    write_matrix("m.gguf", PackedMatrix("w", "MXFP4", 1, 32, block, scale=2.0**-127))
+    assert cli("decode", "m.gguf", "--tensor", "w", "-o", "w.npy", "--json").json["flags"] == []
+    assert np.load("w.npy").tolist() == [[-6] * 16 + [0] * 16]
+
+
+@pytest.mark.parametrize("kind", ["NVFP4", "Q8_0"])
+def test_a_scale_is_applied(cli, kind):
+    matrix = replace(sample_model().matrix(kind), name="w.weight", scale=0.3)
     write_matrix("m.gguf", matrix)
     assert cli("decode", "m.gguf", "--tensor", "w.weight", "-o", "w.npy").status == 0
     assert np.array_equal(np.load("w.npy"), dequantized(matrix) * np.float32(0.3))

@@ -2,8 +2,10 @@ import gguf
 import numpy as np
 import pytest
 
+from quantloom.errors import InputError
 from quantloom.formats import known_formats
 from quantloom_sim.golden.weights import split_weights
+from quantloom_sim.models.convert import convert_model
 from quantloom_sim.models.encodings import decode_weights
 from quantloom_sim.models.gguf_file import open_model
 from quantloom_sim.models.sample import SAMPLE_MODEL, sample_model
@@ -122,12 +124,78 @@ def test_what_cannot_or_should_not_change_is_copied(cli, make_gguf):
         assert np.array_equal(old.read_bytes(0, old.size), new.read_bytes(0, new.size))
 
 
-def test_nvfp4_scales_go_into_the_weights(cli, make_gguf):
-    packed = sample_model().matrix("NVFP4")
-    tensors = {"w.weight": ("NVFP4", packed.data.reshape(2, 4, -1)), "w.scale": np.float32([2, 4])}
-    assert cli("convert", make_gguf(tensors), "--to", "F32", "-o", "out.gguf").status == 0
+def test_what_llama_quantize_spares_is_copied(cli, make_gguf):
+    spared = [
+        *("v.position_embd.weight", "v.patch_embd.weight", "v.patch_embd.weight.1"),
+        *("mm.patch_merger.weight", "v.sam.pos_embd.weight", "v.sam.neck.0.weight"),
+        *("v.sam.net_2.weight", "v.sam.blk.0.attn.rel_pos_h.weight", "resampler.query"),
+        *("per_layer_model_proj.weight", "blk.0.time_mix_w1.weight", "blk.0.time_mix_a0.weight"),
+        "blk.0.time_mix_decay_w2.weight",
+    ]
+    matrices = ["v.blk.0.attn_q.weight", "mm.0.weight", "blk.0.time_mix_key.weight"]
+    tensors = {**dict.fromkeys(spared + matrices, WEIGHTS), "one_row.weight": WEIGHTS[:1]}
+    words = ["convert", make_gguf(tensors), "--to", "Q8_0", "-o", "out.gguf", "--json"]
+    assert [name for name, each in by_name(cli(*words)).items() if not each["kept"]] == matrices
+    version = gguf.GGUFReader("out.gguf").fields["general.quantization_version"]
+    assert (version.types, version.contents()) == ([gguf.GGUFValueType.UINT32], 2)
+    assert by_name(cli(*words, "--tensor", "resampler.query"))["resampler.query"]["type"] == "Q8_0"
+
+
+@pytest.mark.parametrize("name", ["F16", "Q8_0", "Q4_1", "TQ2_0", "BISE3", "PALETTE", "MINE"])
+def test_weights_too_small_for_the_type_are_refused(cli, make_gguf, format_file, tmp_path, name):
+    words = ["--to", name, "--format-file", format_file(), "-o", "out.gguf"]
+    outcome = cli("convert", make_gguf({"w": WEIGHTS * np.float32(1e-8)}), *words)
+    assert outcome.status == 2
+    assert f"too small for {name}" in outcome.err
+    assert not (tmp_path / "out.gguf").exists()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", [*WRITABLE.split(), "BISE5", "PALETTE"])
+def test_at_any_scale_a_tensor_is_about_as_accurate_as_near_1_or_refused(make_gguf, tmp_path, name):
+    def error_at(exponent):
+        weights = np.ldexp(WEIGHTS[:2].astype(np.float64), exponent)
+        (result,) = convert_model(open_model(make_gguf({"w": weights})), name, tmp_path / "out")
+        stored = decode_weights(open_model(tmp_path / "out").matrix("w"), known_formats().values())
+        error = np.linalg.norm(np.ldexp(stored, -exponent) - WEIGHTS[:2]) / np.linalg.norm(
+            WEIGHTS[:2]
+        )
+        assert result.error == pytest.approx(error, rel=1e-5)
+        return error
+
+    near_one, refused = error_at(0), []
+    for exponent in [*range(-26, 0, 2), 14, 20, 120, -120, -130, -140, -160, -600, 600]:
+        try:
+            assert error_at(exponent) < min(max(2.1 * near_one, 2**-11), 0.95)
+        except InputError:
+            refused.append(exponent)
+    assert {-160, -600, 600} <= set(refused)
+    assert not {-8, -6, -4, -2} & set(refused)
+
+
+@pytest.mark.parametrize("name", ["F16", "Q8_0", "Q4_0", "TQ2_0"])
+def test_dead_rows_blocks_and_experts_are_converted(cli, make_gguf, name):
+    weights = np.tile(WEIGHTS / 16, (4, 8, 1))
+    weights[0, 3] *= 1e-7
+    weights[1, :, :256] *= 1e-6
+    weights[2] *= 1e-30
+    source = make_gguf({"dead": weights, "live": WEIGHTS / 16, "zeros": 0 * WEIGHTS})
+    report = by_name(cli("convert", source, "--to", name, "-o", "out.gguf", "--json"))
+    assert report["dead"]["error"] == pytest.approx(report["live"]["error"], rel=0.1, abs=1e-5)
+    assert (report["zeros"]["type"], report["zeros"]["error"]) == (name, 0)
+
+
+@pytest.mark.parametrize("kind", ["NVFP4", "Q8_0"])
+def test_scales_go_into_the_converted_weights(cli, make_gguf, kind):
+    packed = sample_model().matrix(kind)
+    tensors = {}
+    for stem in ("w", "kept"):
+        tensors[f"{stem}.weight"] = kind, packed.data.reshape(2, 4, -1)
+        tensors[f"{stem}.scale"] = tensors[f"{stem}.input_scale"] = np.float32([2, 4])
+    words = ["--to", "F32", "--keep", "kept.weight", "-o", "out.gguf"]
+    assert cli("convert", make_gguf(tensors), *words).status == 0
     model = open_model("out.gguf")
-    assert list(model.tensors) == ["w.weight"]
+    assert list(model.tensors) == ["w.weight", "kept.weight", "kept.scale", "kept.input_scale"]
     converted = decode_weights(model.matrix("w.weight", 1), known_formats().values())
     assert np.array_equal(converted, 4 * golden_weights(packed)[4:])
 

@@ -50,6 +50,8 @@ def test_writer_agrees_with_the_gguf_package(tmp_path):
     "matrix",
     [
         PackedMatrix("a.weight", "NVFP4", 8, 1536, SAMPLE["NVFP4"].data, scale=0.375),
+        PackedMatrix("a.weight", "Q8_0", 8, 1536, SAMPLE["Q8_0"].data, scale=0.5),
+        PackedMatrix("mine", "MY_FORMAT", 1, 64, np.ones((1, 15), np.uint8), scale=2.0),
         PackedMatrix("mine", "MY_FORMAT", 2, 128, np.full((2, 30), 200, np.uint8), version=3),
         PackedMatrix("not UTF-8 \udcff", "Q2_0", 1, 1536, SAMPLE["Q2_0"].data[:1]),
     ],
@@ -135,10 +137,43 @@ def test_nvfp4_scales(make_gguf):
     assert model.matrix("bare.weight").scale is None
     assert model.matrix("a.weight").scale == 0.25
     assert [model.matrix("experts.weight", expert).scale for expert in (0, 1)] == [2, 3]
-    with pytest.raises(InputError, match="one F32 or F16 factor for each matrix"):
+    with pytest.raises(InputError, match="one F32, F16 or BF16 factor for each matrix"):
         model.matrix("long")
     with pytest.raises(InputError, match="is nan, not finite"):
         model.matrix("nan")
+
+
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_K", "F16"])
+def test_any_type_has_a_scale_if_it_is_one_factor_for_each_matrix(make_gguf, kind):
+    whole = SAMPLE[kind]
+    tensors = {
+        "a.weight": whole,
+        "a.scale": ("BF16", np.uint8([0x00, 0x3F])),
+        "experts.weight": (kind, whole.data.reshape(2, 4, -1)),
+        "experts.scale": np.float16([2, 3]),
+        "ffn_gate_inp.weight": whole,
+        "ffn_gate_inp.scale": np.full(1536, 2, np.float32),
+    }
+    model = open_model(make_gguf(tensors))
+    assert model.matrix("a.weight").scale == 0.5
+    assert [model.matrix("experts.weight", expert).scale for expert in (0, 1)] == [2, 3]
+    assert model.matrix("ffn_gate_inp.weight").scale is None
+
+
+def test_five_dimensions_fail_only_their_own_tensor(cli, make_gguf):
+    video = np.arange(2 * 3 * 2 * 32, dtype=np.float32).reshape(2, 3, 1, 2, 32)
+    path = make_gguf({"video": video, **FEW})
+    model = open_model(path)
+    assert described(model.matrix("Q4_0")) == described(FEW["Q4_0"])
+    with pytest.raises(InputError, match="'video': it has 5 dimensions"):
+        model.matrix("video", 0)
+    assert [each["runs"] for each in cli("inspect", path, "--json").json["tensors"]] == [
+        False,
+        *[True] * len(FEW),
+    ]
+    assert list(cli("analyze", path, "--precisions", "int8", "--json").json["skipped"]) == ["video"]
+    assert cli("convert", path, "--to", "Q8_0", "-o", "out.gguf").status == 0
+    assert np.array_equal(gguf.GGUFReader("out.gguf").tensors[0].data, video)
 
 
 @pytest.mark.parametrize(

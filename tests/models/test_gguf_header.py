@@ -93,7 +93,7 @@ def test_big_endian(make_gguf):
         (b"tokens", 8, "<Q", 2**40, "claims 1,099,511,627,776 strings"),
         (b"tokens", 16, "<Q", 2**64 - 1, "'tokenizer.ggml.tokens' reaches to byte"),
         (b"scores", 8, "<Q", 5000, "claims 5,000 numbers"),
-        (b"first", 0, "<I", 5, "claims 5 dimensions"),
+        (b"first", 0, "<I", 500, "claims 500 dimensions"),
         (b"first", 4, "<Q", 48, "rows of 48 weights, which is no multiple of Q4_0's block of 32"),
         (b"first", 12, "<Q", 2**62, "claims the shape"),
         (b"first", 12, "<Q", 5, "tensors 'first' and 'second' overlap"),

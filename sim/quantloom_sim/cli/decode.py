@@ -42,14 +42,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Report:
     given = options.given_options(args, OPTIONS)
     simulation = options.simulation_from(args)
-    matrix = _read(args, given)
+    matrix, shape = _read(args, given)
     given = with_needed_extras(given, [matrix.type])
     result = decode_matrix(matrix, config_from(given, formats_from(given)), simulation)
-    save_array(args.output, result.values if args.type is None else result.values.ravel())
+    save_array(args.output, result.values.reshape(shape))
 
     first = result.first_mismatch
+    lengths = (matrix.rows, matrix.columns) if args.type else shape
+    size = " x ".join(f"{length:,}" for length in lengths)
     lines: list[tuple[str, object]] = [
-        ("weights", f"{matrix.rows:,} x {matrix.columns:,} of {matrix.type}, in {args.output}"),
+        ("weights", f"{size} of {matrix.type}, in {args.output}"),
         ("mismatches", f"{result.mismatches:,} against {_SOURCES[result.checked_against]}"),
         ("cycles", f"{result.cycles:,} simulated; the roofline is {result.roofline_cycles:,}"),
         ("flags", ", ".join(result.flags) or "none"),
@@ -69,12 +71,22 @@ def run(args: argparse.Namespace) -> Report:
     return mismatch_report(report, first, save_case)
 
 
-def _read(args: argparse.Namespace, given: Mapping[str, Any]) -> PackedMatrix:
+def _read(
+    args: argparse.Namespace, given: Mapping[str, Any]
+) -> tuple[PackedMatrix, tuple[int, ...]]:
+    """Return the blocks, and the shape of the output."""
     if args.type is None:
         model = open_model(args.file)
         check_outputs(args, *model.paths)
-        return model.matrix(args.tensor, args.expert)
+        tensor = model.tensor(args.tensor)
+        if tensor.splits_blocks and args.expert is None:
+            stored = tensor.in_stored_shape
+            scale = model.scale(stored, expert=0)
+            return stored.read_rows(0, stored.experts * stored.rows, scale), tensor.shape
+        matrix = model.matrix(args.tensor, args.expert)
+        return matrix, (matrix.rows, matrix.columns)
     check_outputs(args, args.file)
     if args.expert is not None:
         raise InputError("bare blocks have no experts; --expert goes with --tensor")
-    return read_blocks(args.file, find_block_format(args.type, given.get("format_file", ())))
+    blocks = read_blocks(args.file, find_block_format(args.type, given.get("format_file", ())))
+    return blocks, (blocks.rows * blocks.columns,)

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
-from gguf import Keys, LlamaFileType
+from gguf import GGML_QUANT_VERSION, Keys, LlamaFileType
 from numpy.typing import NDArray
 
 from quantloom.errors import InputError
@@ -24,10 +24,23 @@ from quantloom_sim.models.encodings import (
     row_batches,
 )
 from quantloom_sim.models.gguf_fields import Field
-from quantloom_sim.models.gguf_file import Model
+from quantloom_sim.models.gguf_file import Model, scale_name
 from quantloom_sim.models.gguf_writer import OutputTensor, write_gguf
-from quantloom_sim.models.selection import matches, not_weights, require_matches
-from quantloom_sim.models.tensor import Tensor
+from quantloom_sim.models.norms import norm, peak
+from quantloom_sim.models.selection import (
+    NEEDED_AS_FLOATS,
+    matches,
+    not_weights,
+    other_parameters,
+    require_matches,
+)
+from quantloom_sim.models.tensor import GGML_DIMENSIONS, Tensor
+from quantloom_sim.models.tensor_types import TYPES_BY_CODE
+
+# The scale of a tensor may cost it one bit, next to the same weights near 1.
+_MOST_GROWTH_OF_ERROR = 2
+# F16's own rounding. Below it, a conversion that would be exact near 1 is still a good one.
+_HARMLESS_ERROR = 2.0**-11
 
 
 @dataclass
@@ -69,7 +82,9 @@ def convert_model(
     require_matches(model, [*tensors, *keep])
 
     kept = {name: _why_kept(each, encoding, tensors, keep) for name, each in model.tensors.items()}
-    chosen = [tensor for name, tensor in model.tensors.items() if not kept[name]]
+    for name in other_parameters(model) - set(tensors):
+        kept[name] = kept[name] or NEEDED_AS_FLOATS
+    chosen = [each.in_stored_shape for name, each in model.tensors.items() if not kept[name]]
     if not chosen and all(tensor.type != encoding.name for tensor in model.tensors.values()):
         reasons = "; ".join(sorted({str(reason) for reason in kept.values()})) or "there are none"
         raise InputError(f"no tensor can become {encoding.name}: {reasons}")
@@ -80,6 +95,8 @@ def convert_model(
             raise InputError(f"{error}; --keep leaves it as it is") from error
     # A factor is multiplied into the converted weights, so its own tensor must go.
     folded = {scales.name for scales in map(model.scale_tensor, chosen) if scales}
+    # So must the inputs' factor, which belongs to the old type: llama.cpp refuses one left over.
+    folded |= {scale_name(tensor.name, ".input_scale") for tensor in chosen}
 
     results, outputs = [], []
     with progress("Converting", sum(tensor.weights for tensor in chosen), "weights") as bar:
@@ -91,16 +108,17 @@ def convert_model(
             if result.kept:
                 outputs.append(OutputTensor.copy_of(tensor))
             else:
-                pieces = _encode(model, tensor, encoding, formats, result, bar.update)
-                row_bytes = encoding.row_bytes(tensor.columns)
+                stored = tensor.in_stored_shape
+                pieces = _encode(model, stored, encoding, formats, result, bar.update)
+                row_bytes = encoding.row_bytes(stored.columns)
                 outputs.append(
                     OutputTensor.of_rows(
-                        name, encoding.name, tensor.shape, row_bytes, pieces, encoding.version
+                        name, encoding.name, stored.shape, row_bytes, pieces, encoding.version
                     )
                 )
                 result.type, result.bytes = encoding.name, outputs[-1].size
             results.append(result)
-        write_gguf(output, _metadata(model, encoding, chosen), outputs)
+        write_gguf(output, _metadata(model, encoding, chosen, outputs), outputs)
     return results
 
 
@@ -113,8 +131,11 @@ def _why_kept(
         return "not chosen"
     if tensor.type == encoding.name:
         return f"already {encoding.name}"
-    if tensor.columns % encoding.weights:
-        return f"rows of {tensor.columns:,} are no multiple of the block of {encoding.weights}"
+    stored = tensor.in_stored_shape
+    if len(stored.shape) > GGML_DIMENSIONS:
+        return stored.unreadable
+    if stored.columns % encoding.weights:
+        return f"rows of {stored.columns:,} are no multiple of the block of {encoding.weights}"
     return None
 
 
@@ -127,24 +148,29 @@ def _encode(
     on_progress: Callable[[int], object],
 ) -> Iterator[NDArray[np.uint8]]:
     """Yield the tensor's new rows, and leave their error in `result`."""
-    signal = noise = 0.0
-    for rows in row_batches(np.arange(tensor.experts * tensor.rows), tensor):
-        weights = read_weights(model, tensor, rows, formats)
-        try:
+    signal = noise = largest = most_noise = 0.0
+    try:
+        for rows in row_batches(np.arange(tensor.experts * tensor.rows), tensor):
+            weights = read_weights(model, tensor, rows, formats)
             _require_finite(weights, weights, rows[0], encoding)
             encoded = encoding.encode(weights)
             change = encoding.decode(encoded) - weights
             _require_finite(change, weights, rows[0], encoding)
-        except InputError as error:
-            raise InputError(
-                f"cannot convert tensor {tensor.name!r}: {error}; --keep leaves it as it is"
-            ) from error
-        signal += float(np.square(weights).sum())
-        noise += float(np.square(change).sum())
-        result.max_error = max(result.max_error, float(np.abs(change).max()))
-        on_progress(weights.size)
-        yield encoded
-    result.error = math.sqrt(noise / signal) if signal else 0.0
+            size, lost = norm(weights), norm(change)
+            signal, noise = math.hypot(signal, size), math.hypot(noise, lost)
+            if size and lost >= most_noise:
+                most_noise, changed_most = lost, weights
+            largest = max(largest, peak(weights))
+            result.max_error = max(result.max_error, peak(change))
+            on_progress(weights.size)
+            yield encoded
+        result.error = noise / signal if signal else 0.0
+        if result.error > _HARMLESS_ERROR and most_noise:
+            _require_accurate(changed_most, result.error, largest, encoding)
+    except InputError as error:
+        raise InputError(
+            f"cannot convert tensor {tensor.name!r}: {error}; --keep leaves it as it is"
+        ) from error
 
 
 def _require_finite(values: Values, weights: Values, first_row: int, encoding: Encoding) -> None:
@@ -157,9 +183,31 @@ def _require_finite(values: Values, weights: Values, first_row: int, encoding: E
         )
 
 
-def _metadata(model: Model, encoding: Encoding, chosen: Sequence[Tensor]) -> Mapping[str, Field]:
-    """Keep all of it, but let the label of the file's main type stay true."""
+def _require_accurate(weights: Values, error: float, largest: float, encoding: Encoding) -> None:
+    """Refuse a tensor if `weights`, its rows that change most, would fare far better near 1.
+
+    They move by the tensor's `largest` weight, so that dead rows among live ones stay as small.
+    """
+    exponent = math.frexp(largest)[1]
+    moved = np.ldexp(weights, -exponent)
+    here, near_one = (norm(encoding.round_trip(w) - w) / norm(w) for w in (weights, moved))
+    # Each error counts against what is left of the weights, or the coarsest types could not fail.
+    left_here, left_near_one = (math.sqrt(1 - min(each, 1) ** 2) for each in (here, near_one))
+    if here * left_near_one > _MOST_GROWTH_OF_ERROR * near_one * left_here:
+        raise InputError(
+            f"its weights, of magnitude up to {largest:g}, are too"
+            f" {'large' if exponent > 0 else 'small'} for {encoding.name}: the error would be"
+            f" {error:.2%}, against {near_one:.2%} for such weights near 1"
+        )
+
+
+def _metadata(
+    model: Model, encoding: Encoding, chosen: Sequence[Tensor], outputs: Sequence[OutputTensor]
+) -> Mapping[str, Field]:
+    """Keep all of it, but let what it says of the file's types stay true."""
     metadata = dict(model.metadata)
+    if any(kind.weights > 1 for each in outputs if (kind := TYPES_BY_CODE.get(each.code))):
+        metadata[Keys.General.QUANTIZATION_VERSION] = Field.of(GGML_QUANT_VERSION)
     file_types = {kind.name.partition("_")[2]: kind for kind in LlamaFileType}
     file_types["MXFP4"] = LlamaFileType.MOSTLY_MXFP4_MOE
     converted = sum(tensor.weights for tensor in chosen)

@@ -98,7 +98,8 @@ def find_encoding(name: str, formats: Iterable[Format]) -> Encoding:
 
 
 def require_decodable(tensor: Tensor, formats: Iterable[Format]) -> None:
-    """Refuse a tensor that `decode_weights` could not read, without reading it."""
+    """Refuse a tensor that `read_weights` could not read, without reading it."""
+    tensor = tensor.in_stored_shape
     tensor.require_readable()
     if tensor.type in _NEVER_WEIGHTS:
         raise InputError(f"cannot read tensor {tensor.name!r}: {tensor.type} has no decoder here")
@@ -124,7 +125,15 @@ def row_batches(rows: Rows, tensor: Tensor) -> Iterator[Rows]:
 
 def read_weights(model: Model, tensor: Tensor, rows: Rows, formats: Iterable[Format]) -> Values:
     """Return the weights of rising `rows`, counted across experts, with their scales applied."""
-    weights = decode_weights(tensor.pick_rows(rows), formats)
+    stored = tensor.in_stored_shape
+    if stored.columns == tensor.columns:
+        weights = decode_weights(stored.pick_rows(rows), formats)
+    else:
+        places = rows[:, None] * tensor.columns + np.arange(tensor.columns)
+        stored_rows, columns = np.divmod(places, stored.columns)
+        needed = np.unique(stored_rows)
+        weights = decode_weights(stored.pick_rows(needed), formats)
+        weights = weights[np.searchsorted(needed, stored_rows), columns]
     experts = rows // tensor.rows
     for expert in np.unique(experts):
         if (scale := model.scale(tensor, int(expert))) is not None:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from gguf import GGMLQuantizationType, dequantize
+
 from quantloom.errors import InputError, require_range
 from quantloom_sim.models.gguf_fields import STRING, Field
-from quantloom_sim.models.gguf_header import Header, read_header
+from quantloom_sim.models.gguf_header import MAX_DIMENSIONS, Header, read_header
 from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.models.tensor import Tensor
-from quantloom_sim.models.tensor_types import PLAIN_DTYPES
+from quantloom_sim.models.tensor import TRUE_SHAPE_KEY, Tensor
 from quantloom_sim.models.user_storage import read_storage
 
 SHARD_INDEX_KEY = "split.no"
@@ -21,6 +22,7 @@ SHARD_TENSORS_KEY = "split.tensors.count"
 SHARD_KEYS = (SHARD_INDEX_KEY, SHARD_COUNT_KEY, SHARD_TENSORS_KEY)
 
 _SHARD_NAME = re.compile(r"(?P<stem>.*)-\d{5}-of-\d{5}\.gguf", re.DOTALL)
+_FACTOR_TYPES = ("F32", "F16", "BF16")
 _NAMES_LISTED = 32
 _NAMES_SUGGESTED = 5
 # Comparing names is slow, and a refusal must be quick.
@@ -78,32 +80,41 @@ class Model:
         return tensor.read_rows(index * tensor.rows, tensor.rows, self.scale(tensor, index))
 
     def scale_tensor(self, tensor: Tensor) -> Tensor | None:
-        """Return the tensor that holds an NVFP4 tensor's factor, or one for each expert."""
-        if tensor.type != "NVFP4":
-            return None
-        beside = self.tensors.get(scale_name(tensor.name))
-        return beside or self.tensors.get(tensor.name + ".scale")
+        """Return the tensor that holds a tensor's factor, or one for each of its matrices."""
+        scales = self.tensors.get(scale_name(tensor.name))
+        scales = scales or self.tensors.get(tensor.name + ".scale")
+        if scales is None or scales.weights in (1, tensor.experts):
+            return scales
+        # Others have other uses: Gemma 4's `ffn_gate_inp.scale` weighs the router's inputs.
+        # But NVFP4 weights mean nothing without their factor.
+        if tensor.type == "NVFP4":
+            raise _no_factors(scales, tensor)
+        return None
 
     def scale(self, tensor: Tensor, expert: int) -> float | None:
-        """Return the factor of one matrix of an NVFP4 tensor, if it has one."""
+        """Return the factor of one matrix of a tensor, if it has one."""
         scales = self.scale_tensor(tensor)
         if scales is None:
             return None
-        if scales.type not in ("F32", "F16") or scales.weights not in (1, tensor.experts):
-            raise InputError(
-                f"tensor {scales.name!r} must hold one F32 or F16 factor for each matrix of"
-                f" {tensor.name!r}, but is {scales.type!r} of shape {scales.shape}"
-            )
-        values = scales.read_bytes(0, scales.size).view(PLAIN_DTYPES[scales.type])
+        if scales.type not in _FACTOR_TYPES:
+            raise _no_factors(scales, tensor)
+        values = dequantize(scales.read_bytes(0, scales.size), GGMLQuantizationType[scales.type])
         scale = float(values[expert if len(values) > 1 else 0])
         if not math.isfinite(scale):
             raise InputError(f"the factor in tensor {scales.name!r} is {scale}, not finite")
         return scale
 
 
-def scale_name(name: str) -> str:
-    """Return llama.cpp's name for the factor that goes with an NVFP4 tensor."""
-    return name.removesuffix(".weight") + ".scale"
+def scale_name(name: str, suffix: str = ".scale") -> str:
+    """Return llama.cpp's name for the factor that goes with a tensor."""
+    return name.removesuffix(".weight") + suffix
+
+
+def _no_factors(scales: Tensor, tensor: Tensor) -> InputError:
+    return InputError(
+        f"tensor {scales.name!r} must hold one F32, F16 or BF16 factor for each matrix of"
+        f" {tensor.name!r}, but is {scales.type!r} of shape {scales.shape}"
+    )
 
 
 def open_model(path: str | PathLike[str]) -> Model:
@@ -118,13 +129,23 @@ def open_model(path: str | PathLike[str]) -> Model:
         for shard, record in records:
             if record.name in tensors:
                 raise InputError(f"tensor {record.name!r} is in two of its shards")
-            tensors[record.name] = Tensor(shard, record, stored.get(record.name))
+            true_shape = _true_shape(first, record.name)
+            tensors[record.name] = Tensor(shard, record, stored.get(record.name), true_shape)
         promised = _number(first, SHARD_TENSORS_KEY)
         if len(headers) > 1 and promised not in (0, len(tensors)):
             raise InputError(f"its shards should hold {promised} tensors, but hold {len(tensors)}")
     except InputError as error:
         raise InputError(f"cannot use {str(path)!r}: {error}") from None
     return Model(tuple(headers), first.version, first.alignment, first.metadata, tensors)
+
+
+def _true_shape(header: Header, name: str) -> tuple[int, ...] | None:
+    """A value that is no shape gives one that fits no tensor, and so fails only its own."""
+    field = header.metadata.get(TRUE_SHAPE_KEY + name)
+    if field is None:
+        return None
+    lengths = field.flat_array(MAX_DIMENSIONS) or []
+    return tuple(each if isinstance(each, int) else 0 for each in lengths)
 
 
 def _number(header: Header, key: str) -> int:

@@ -29,7 +29,7 @@ MAX_STRINGS = 1 << 22
 MAX_NESTED_ARRAYS = 1 << 16
 MAX_NESTING = 8
 MAX_NAME_BYTES = 1 << 12
-MAX_DIMENSIONS = 4
+MAX_DIMENSIONS = 64
 MAX_VALUES = (1 << 63) - 1
 
 _LEAST_KEY_BYTES = U64.size + U32.size + 1
@@ -214,7 +214,7 @@ class _Reader:
         if dimensions > MAX_DIMENSIONS:
             raise self._error(
                 f"is damaged: tensor {name!r} claims {dimensions:,} dimensions,"
-                f" and GGUF allows {MAX_DIMENSIONS}"
+                f" and the limit is {MAX_DIMENSIONS}"
             )
         shape = tuple(reversed([self._u64() for _ in range(dimensions)])) or (1,)
         code, offset = self._u32(), self._u64()

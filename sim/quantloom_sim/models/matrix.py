@@ -14,7 +14,7 @@ class PackedMatrix:
     """`rows` x `columns` weights of one type; `data` holds each row's bytes, untouched.
 
     `type` is a GGUF type such as "Q4_0", or the name of a user's format, whose `version` then says
-    which description wrote it. `scale` is NVFP4's factor for the whole matrix.
+    which description wrote it. `scale` is a factor for the whole matrix, from `NAME.scale`.
     """
 
     name: str

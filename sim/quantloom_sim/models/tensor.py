@@ -14,14 +14,22 @@ from quantloom_sim.models.matrix import PackedMatrix
 from quantloom_sim.models.tensor_types import REMOVED_TYPES, TYPES, TYPES_BY_CODE
 from quantloom_sim.models.user_storage import CARRIER_TYPE, StoredAs
 
+GGML_DIMENSIONS = 4
+TRUE_SHAPE_KEY = "comfy.gguf.orig_shape."
+"""Followed by a tensor's name. ComfyUI's files may cut weights of any shape into rows of 256."""
+
 
 @dataclass(frozen=True)
 class Tensor:
-    """A tensor in the file `path`; `stored_as` is set if it is in a user's format."""
+    """A tensor in the file `path`; `stored_as` is set if it is in a user's format.
+
+    `true_shape` is what the metadata gives, for weights that are stored in another shape.
+    """
 
     path: Path
     record: TensorRecord
     stored_as: StoredAs | None = None
+    true_shape: tuple[int, ...] | None = None
 
     def __post_init__(self) -> None:
         if self.stored_as is None:
@@ -56,9 +64,24 @@ class Tensor:
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape in weights, in numpy's order: (experts, rows, columns)."""
+        stored = self.record.shape
         if self.stored_as:
-            return (*self.record.shape[:-1], self.stored_as.columns)
-        return self.record.shape
+            stored = (*stored[:-1], self.stored_as.columns)
+        true = self.true_shape
+        return true if true and min(true) > 0 and math.prod(true) == math.prod(stored) else stored
+
+    @property
+    def in_stored_shape(self) -> "Tensor":
+        """The same weights in the rows that the file has, which are always whole blocks."""
+        return replace(self, true_shape=None)
+
+    @property
+    def splits_blocks(self) -> bool:
+        """Whether the rows of its true shape start in the middle of blocks."""
+        kind = TYPES_BY_CODE.get(self.record.code)
+        if not kind or not self.size or self.shape != self.true_shape:
+            return False
+        return bool(self.columns % kind.weights or self.size % (self.experts * self.rows))
 
     @property
     def columns(self) -> int:
@@ -97,7 +120,18 @@ class Tensor:
             return f"{self.type} (type {self.record.code}) was removed from GGUF; quantize again"
         if self.record.code not in TYPES_BY_CODE:
             return f"{self.type} is unknown; it comes from a fork or a newer llama.cpp"
-        return None if self.size else "it is empty"
+        if len(self.record.shape) > GGML_DIMENSIONS:
+            return f"it has {len(self.record.shape)} dimensions, and ggml takes {GGML_DIMENSIONS}"
+        if not self.size:
+            return "it is empty"
+        if self.true_shape not in (None, self.shape):
+            return f"its {TRUE_SHAPE_KEY}* key is no shape of {self.weights:,} weights"
+        if self.splits_blocks:
+            return (
+                f"its true rows of {self.columns:,} weights start in the middle of {self.type}'s"
+                " blocks; `quantloom convert --to F16` gives it rows that the engine can read"
+            )
+        return None
 
     def require_readable(self) -> None:
         """Refuse a tensor whose rows cannot be read."""

@@ -41,7 +41,7 @@ class DecodeResult:
 def decode_matrix(
     matrix: PackedMatrix, config: DecoderConfig | None = None, simulation: Simulation | None = None
 ) -> DecodeResult:
-    """Decode in RTL, round each weight once to float32, and check it. Then apply any `scale`."""
+    """Decode in RTL, and check each weight. It is multiplied by any `scale`, and rounded once."""
     config, simulation = config or DecoderConfig(CATALOGUE), simulation or Simulation()
     if matrix.type in (F16.name, BF16.name, "F32"):
         built = ", ".join(format.name for format in config.formats)
@@ -60,9 +60,14 @@ def decode_matrix(
         part = blocks[start : start + per_run]
         expected = rounded(*reference_weights(format, part)).ravel()
         run = run_jobs(decoder, [DecodeJob(format, part)], simulation)
-        got = rounded(*run.groups[0].split()).ravel()
-        weights[start : start + per_run] = got.reshape(len(part), -1)
+        scaled, offset = run.groups[0].split()
+        got = rounded(scaled, offset).ravel()
         found = compare(got, expected)
+        if matrix.scale is not None:
+            # Before rounding, since the factor may bring a weight back into float32's range.
+            factor = float(np.float32(matrix.scale))
+            got = rounded(scaled * factor, offset * factor)
+        weights[start : start + per_run] = got.reshape(len(part), -1)
         if first is None and found.first is not None:
             place = divmod(start * format.weights + found.first.place[0], matrix.columns)
             first = replace(found.first, place=place)
@@ -70,9 +75,6 @@ def decode_matrix(
         cycles += run.cycles
         simulation = replace(simulation, waves=None)  # The waveform shows the first part.
 
-    if matrix.scale is not None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            weights *= np.float32(matrix.scale)
     flags = INVALID * bool(np.isnan(weights).any()) | OVERFLOW * bool(np.isinf(weights).any())
     return DecodeResult(
         values=weights.reshape(matrix.rows, matrix.columns),
