@@ -3,7 +3,9 @@ import pytest
 
 from quantloom.engine import CoreConfig, predict_cycles
 from quantloom.formats import find_format
+from quantloom_sim.models.gguf_file import open_model
 from quantloom_sim.models.gguf_writer import write_matrices
+from quantloom_sim.models.inspection import inspect_model
 from quantloom_sim.models.matrix import PackedMatrix
 from quantloom_sim.models.sample import SAMPLE_MODEL
 
@@ -38,7 +40,7 @@ def test_each_reason_and_the_smallest_list(cli, make_gguf):
         "empty": zeros(0, 64),
     }
     model = make_gguf(tensors)
-    outcome = cli("inspect", model, "--formats", "q4_0,q8_0", "--json")
+    outcome = cli("inspect", model, "--formats", "q4_0,q8_0", "--buffer-bytes", 16384, "--json")
     causes = ["F16 is not built in", "on the host", "16,384", "removed", "43 is unknown", "empty"]
     assert list(reasons(outcome)) == list(tensors)[1:]
     for cause, reason in zip(causes, reasons(outcome).values(), strict=True):
@@ -61,12 +63,59 @@ def test_the_smallest_engine_runs_the_model(cli, make_gguf, tensor, size):
 
 
 def test_no_buffer_is_advised_for_rows_that_none_holds(cli, make_gguf):
-    model = make_gguf({"w": zeros(1, 65536 + 32)})
+    model = make_gguf({"w": zeros(1, 131072 + 32)})
     assert cli("inspect", model, "--json").json["buffer_bytes"] is None
 
 
-def test_an_unusable_scale_stops_its_tensor(cli, make_gguf):
-    tensors = {"w": ("NVFP4", np.zeros((1, 36), np.uint8)), "w.scale": np.float32([np.inf])}
+@pytest.mark.parametrize(
+    ("kind", "columns", "row_bytes", "size"),
+    [("Q4_K", 18944, 10656, 32768), ("BF16", 14336, 28672, 32768), ("BF16", 53248, 106496, 131072)],
+)
+def test_long_rows_run_unless_the_buffer_is_chosen(cli, make_gguf, kind, columns, row_bytes, size):
+    model = make_gguf({"w": (kind, np.zeros((1, row_bytes), np.uint8))})
+    outcome = cli("inspect", model, "--preset", "full", "--json")
+    assert (reasons(outcome), outcome.json["buffer_bytes"]) == ({}, size)
+    assert inspect_model(open_model(model)).tensors[0].runs
+    assert f"{columns:,}" in inspect_model(open_model(model), CoreConfig()).tensors[0].reason
+
+
+def test_what_stays_on_the_host_is_not_free(cli, make_gguf):
+    tensors = {
+        "blk.0.attn_q.weight": zeros(64, 64),
+        "blk.0.ffn_up_exps.weight": np.zeros((8, 64, 64), np.float32),
+        "output.weight": ("Q8_0", np.zeros((512, 68), np.uint8)),
+    }
+    model = make_gguf(tensors, prepare=lambda writer: writer.add_expert_used_count(2))
+    report = cli("inspect", model, "--formats", "Q4_0", "--json").json
+    on_host = 2 * 64 * 64 * 4 + 512 * 68
+    assert report["cycles_per_token"] == report["tensors"][0]["cycles"]
+    speed = report["tokens_per_s_per_gb_s"]
+    assert speed == pytest.approx(1e9 / (8 * report["cycles_per_token"] + on_host))
+    assert speed < 1e9 / (64 * 36 + on_host)
+
+
+def test_a_token_takes_no_convolution_and_no_layer_that_drafts_further_tokens(make_gguf):
+    def three_layers(writer):
+        writer.add_block_count(3)
+        writer.add_nextn_predict_layers(1)
+
+    shapes_and_products = {
+        "v.patch_embd.weight": ((1152, 3, 14, 14), 0),
+        "a.conv1d.1.weight": ((16, 8, 3), 0),
+        "v.position_embd.weight": ((4, 32), 0),
+        "blk.0.shortconv.in_proj.weight": ((4, 32), 1),
+        "blk.1.attn_k_b.weight": ((5, 4, 32), 5),
+        "blk.2.attn_k_b.weight": ((5, 4, 32), 0),
+        "blk.2.nextn.eh_proj.weight": ((4, 32), 0),
+    }
+    tensors = {name: np.zeros(each[0], np.float16) for name, each in shapes_and_products.items()}
+    found = inspect_model(open_model(make_gguf(tensors, prepare=three_layers))).tensors
+    assert {t.name: (t.shape, t.products_per_token) for t in found} == shapes_and_products
+
+
+@pytest.mark.parametrize("weights", [("NVFP4", np.zeros((1, 36), np.uint8)), zeros(1, 32)])
+def test_an_unusable_scale_stops_its_tensor(cli, make_gguf, weights):
+    tensors = {"w": weights, "w.scale": np.float32([np.inf])}
     assert "is inf, not finite" in reasons(cli("inspect", make_gguf(tensors), "--json"))["w"]
 
 

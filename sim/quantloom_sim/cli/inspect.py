@@ -11,7 +11,7 @@ from quantloom_sim.cli.model_options import add_model, engine_options, megabytes
 from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.cli.units import core
 from quantloom_sim.models.gguf_file import Model, open_model
-from quantloom_sim.models.inspection import InspectedTensor, Inspection, inspect_model
+from quantloom_sim.models.inspection import InspectedTensor, Inspection, holding_rows, inspect_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> Report:
     model = open_model(args.model)
     config = core.config_from(engine_options(args, model))
-    found = inspect_model(model, config)
+    found = inspect_model(model, config if args.buffer_bytes else holding_rows(model, config))
     data = {
         "name": model.text("general.name"),
         "architecture": model.text("general.architecture"),

@@ -29,7 +29,7 @@ class InspectedTensor:
 
 @dataclass(frozen=True)
 class Inspection:
-    """A model as one engine sees it. Its speed counts only the matrices that run."""
+    """A model as one engine sees it."""
 
     tensors: list[InspectedTensor]
     formats: list[str]
@@ -37,7 +37,9 @@ class Inspection:
     buffer_bytes: int | None
     """The smallest activation buffer that holds its rows, or None if none does."""
     cycles_per_token: int
+    """Of the matrices that run."""
     tokens_per_s_per_gb_s: float | None
+    """The matrices that stay on the host count too, as the time of fetching their bytes."""
 
 
 def why_not_run(model: Model, tensor: Tensor, config: CoreConfig) -> str | None:
@@ -57,13 +59,26 @@ def speed_per_bandwidth(cycles_per_token: float, config: CoreConfig) -> float | 
     return 1e9 / (cycles_per_token * config.bus_bytes) if cycles_per_token else None
 
 
+def holding_rows(model: Model, config: CoreConfig) -> CoreConfig:
+    """Return `config` with a buffer that is large enough for the model's rows."""
+    for tensor in model.tensors.values():
+        if not tensor.unreadable and (format := find_stored(tensor, config.formats)):
+            config = config.holding(format, tensor.columns)
+    return config
+
+
 def inspect_model(model: Model, config: CoreConfig | None = None) -> Inspection:
-    """Hold each tensor against an engine, by default the `small` preset."""
-    config = config or CoreConfig()
+    """Hold each tensor against an engine: by default `small`, with the buffer that it needs."""
+    config = config or holding_rows(model, CoreConfig())
     tensors = [_inspect(model, tensor, config) for tensor in model.tensors.values()]
     cycles = sum((each.cycles or 0) * each.products_per_token for each in tensors)
-    needs = _needed_formats(model), _needed_buffer(model)
-    return Inspection(tensors, *needs, cycles, speed_per_bandwidth(cycles, config))
+    host_bytes = sum(
+        each.bytes * each.products_per_token / model.tensors[each.name].experts
+        for each in tensors
+        if each.products_per_token and not each.runs
+    )
+    speed = speed_per_bandwidth(cycles + host_bytes / config.bus_bytes, config) if cycles else None
+    return Inspection(tensors, _needed_formats(model), _needed_buffer(model), cycles, speed)
 
 
 def _inspect(model: Model, tensor: Tensor, config: CoreConfig) -> InspectedTensor:
