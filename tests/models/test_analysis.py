@@ -56,6 +56,31 @@ def test_zeros_overflow_and_rows_that_fit_no_block():
     assert errors == {"fp16": math.inf, "bf16": 0, "Q4_0": None, "2:4": math.inf}
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("exponent", [-600, 600])
+def test_errors_of_weights_at_any_scale(exponent):
+    scaled = ["int8", "e4m3", "ternary"]
+    weights = np.ldexp(WEIGHTS.astype(np.float64), exponent)
+    for x in (None, np.ldexp(sample_inputs().astype(np.float64), exponent)):
+        assert measure_errors(weights, x, scaled) == pytest.approx(
+            measure_errors(WEIGHTS, x, scaled)
+        )
+    assert measure_errors(weights, None, ["F16"]) == {"F16": 1 if exponent < 0 else math.inf}
+
+
+@pytest.mark.parametrize("exponent", [-100, -24, 24, 100])
+def test_the_engine_s_types_take_inputs_at_any_scale(exponent):
+    types, x = ["Q8_0", "F16", "BF16"], sample_inputs()
+    near_one = measure_errors(WEIGHTS, x, types)
+    assert measure_errors(WEIGHTS, np.ldexp(x, exponent), types) == pytest.approx(near_one, 0.01)
+
+
+def test_a_scale_tensor_counts(cli, make_gguf):
+    model = make_gguf({"w.weight": WEIGHTS, "w.scale": np.float32([2**-20])})
+    (tensor,) = cli("analyze", model, "--precisions", "F16", "--json").json["tensors"]
+    assert tensor["errors"] == measure_errors(WEIGHTS * 2**-20, precisions=["F16"])
+
+
 def test_the_matrix_with_outliers_ranks_first(cli, make_gguf, tmp_path):
     tensors = {
         "a": WEIGHTS[:3],

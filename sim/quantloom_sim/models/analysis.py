@@ -19,6 +19,7 @@ from quantloom.tools.progress import progress
 from quantloom_sim.models.activations import input_vectors
 from quantloom_sim.models.encodings import Values, read_weights, require_decodable, row_batches
 from quantloom_sim.models.gguf_file import Model
+from quantloom_sim.models.norms import norm, peak
 from quantloom_sim.models.precisions import Precision, find_precisions
 from quantloom_sim.models.selection import matches, not_weights, require_matches
 from quantloom_sim.models.tensor import Tensor
@@ -61,18 +62,23 @@ class Analysis:
 
 
 class _Meter:
-    """Sums the squares of the exact results, and of each precision's errors, over rows."""
+    """Gathers the norms of the exact results, and of each precision's errors, over rows."""
 
     def __init__(
-        self, precisions: Sequence[Precision], columns: int, x: NDArray[np.float32] | None
+        self, precisions: Sequence[Precision], columns: int, x: NDArray[np.floating] | None
     ) -> None:
         self._names = [each.name for each in precisions]
         self._fitting = [each for each in precisions if columns % each.block == 0]
-        self._x = None if x is None else x.astype(np.float64)
-        with np.errstate(over="ignore", invalid="ignore"):
-            self._rounded_x = {
-                each.name: each.inputs(self._x) for each in self._fitting if self._x is not None
-            }
+        self._x: Values | None = None
+        if x is not None:
+            given = x.astype(np.float64)
+            # Errors are relative, so this changes none, and it keeps the products within float64.
+            to_one = -math.frexp(peak(given))[1]
+            self._x = np.ldexp(given, to_one)
+            with np.errstate(over="ignore", invalid="ignore"):
+                self._rounded_x = {
+                    each.name: np.ldexp(each.inputs(given), to_one) for each in self._fitting
+                }
         self._signal = 0.0
         self._noise = {each.name: 0.0 for each in self._fitting}
 
@@ -80,17 +86,18 @@ class _Meter:
     def add(self, weights: Values) -> None:
         x = self._x
         exact = weights if x is None else x @ weights.T
-        self._signal += float(np.square(exact).sum())
+        self._signal = math.hypot(self._signal, norm(exact))
         for precision in self._fitting:
             rounded = precision.weights(weights)
             result = rounded if x is None else self._rounded_x[precision.name] @ rounded.T
-            self._noise[precision.name] += float(np.square(result - exact).sum())
+            noise = self._noise[precision.name]
+            self._noise[precision.name] = math.hypot(noise, norm(result - exact))
 
     def errors(self) -> Errors:
         errors: Errors = dict.fromkeys(self._names)
         for name, noise in self._noise.items():
             bounded = self._signal > 0 and math.isfinite(noise)
-            errors[name] = math.sqrt(noise / self._signal) if bounded else math.inf if noise else 0
+            errors[name] = noise / self._signal if bounded else math.inf if noise else 0
         return errors
 
 
@@ -195,9 +202,9 @@ def _choose(
 
 def _inputs_by_length(
     inputs: Sequence[ArrayLike], tensors: Sequence[Tensor]
-) -> dict[int, NDArray[np.float32]]:
+) -> dict[int, NDArray[np.floating]]:
     lengths = sorted({tensor.columns for tensor in tensors})
-    by_length: dict[int, NDArray[np.float32]] = {}
+    by_length: dict[int, NDArray[np.floating]] = {}
     for x in map(input_vectors, inputs):
         length = x.shape[1]
         if length not in lengths:

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from quantloom.errors import choose
 from quantloom.formats import Format
-from quantloom_sim.models.activations import activation_type
+from quantloom_sim.models.activations import activation_type, rescale_activations
 from quantloom_sim.models.encodings import Encoding, Values, encodings, gguf_encoding
 from quantloom_sim.runners.sparse import prune
 
@@ -30,7 +30,7 @@ class Precision:
 
 
 def _rounded(dtype: DTypeLike, values: Values) -> Values:
-    return values.astype(np.float32).astype(dtype).astype(np.float64)
+    return values.astype(dtype).astype(np.float64)
 
 
 def _scaled(values: Values, steps: Values, rounding: Callable[[Values], Values]) -> Values:
@@ -75,12 +75,19 @@ MODES = (
 )
 
 
+def _as_engine_input(encoding: Encoding, vectors: Values) -> Values:
+    """The host moves a vector that is far from 1 by a power of two, and its results back."""
+    moved, exponents = rescale_activations(vectors)
+    return np.ldexp(encoding.round_trip(moved.astype(np.float64)), exponents[:, None])
+
+
 def _stored(encoding: Encoding) -> Precision:
     # F32 matrices stay on the host, which leaves their inputs in float32.
     inputs = encoding if encoding.name == "F32" else gguf_encoding(activation_type(encoding.name))
     bits = 8 * encoding.bytes / encoding.weights
     block = int(np.lcm(encoding.weights, inputs.weights))
-    return Precision(encoding.name, bits, encoding.round_trip, inputs.round_trip, block)
+    round_inputs = partial(_as_engine_input, inputs)
+    return Precision(encoding.name, bits, encoding.round_trip, round_inputs, block)
 
 
 def find_precisions(names: Sequence[str], formats: Iterable[Format]) -> list[Precision]:
