@@ -76,6 +76,15 @@ def test_misuse_on_a_real_core():
     assert Outcome.PARKED in {first, second} <= {Outcome.PARKED, Outcome.COMMITTED}
 
 
+@pytest.mark.parametrize("call", range(6), ids=["lock", "swap", "fetch_add", "cas", "add", "view"])
+def test_an_address_outside_the_window_halts_a_call_that_has_no_outcome(call):
+    source = Path(__file__).with_name("outside.c")
+    word, *outcomes, returned = run_program(source, [call], result_words=5, cores=CORES).words
+    outside_window, spans_lines = 9, 10
+    assert outcomes == [outside_window, outside_window, spans_lines]
+    assert (word, returned) == (0, 0)
+
+
 def test_every_lock_works_in_c():
     runs = {run.lock: run for run in bench_locks([CORES], [0], sections=100, cpu="picorv32").runs}
     assert [runs[lock].lost_updates for lock in LOCKS] == [0] * len(LOCKS)

@@ -5,6 +5,9 @@
 
 #include "ql_lock.h"
 
+QL_STATIC_ASSERT((QL_MEMORY_BASE) == 0 && (QL_ALIAS_BASE) == 0 && QL_WINDOW_BYTES == 0x10000000,
+                 "the cluster's window and aliases are fixed");
+
 #define QL_ALIAS_SWAP 4
 #define QL_ALIAS_ADD 5
 #define QL_ALIAS_COMPARE_AND_SWAP 6
@@ -30,7 +33,8 @@ static inline uint32_t ql_cycles(void) {
 }
 
 /* An atomic is a store to an alias, which leaves the word it found in a register. So an interrupt
- * handler must not use atomics while the code it interrupts does. Each returns the word found. */
+ * handler must not use atomics while the code it interrupts does. Each returns the word found.
+ * A word outside the window goes to QL_REFUSE. */
 static inline uint32_t ql_atomic(uintptr_t alias, volatile uint32_t *word, uint32_t operand) {
   ql_barrier();
   *ql_alias(alias, word) = operand;
