@@ -6,12 +6,17 @@ from importlib import resources
 
 import numpy as np
 import pytest
+from amaranth import Module
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
 
 from quantloom.engine import CoreConfig, EngineConfig
 from quantloom.export import design_sources, module_name
 from quantloom.formats import find_formats
 from quantloom.fpga.devices import ICE40
 from quantloom.mac import MacArray, MacConfig
+from quantloom.tools.files import write_texts
+from quantloom.unit import Unit
 from quantloom_sim.models.sample import sample_inputs, sample_model
 from quantloom_sim.runners.engine import engine_for
 from quantloom_sim.runners.gemm import gemm
@@ -41,6 +46,58 @@ def with_models(unit, netlist):
     # Verilator would apply the ports' default values at time zero, and so undo the reset.
     options = ["-DNO_ICE40_DEFAULT_ASSIGNMENTS"]
     return Substitute(unit, {"cells.v": models, "netlist.v": netlist}, options)
+
+
+class Roms(Unit):
+    """ROMs on one address, with their words side by side."""
+
+    name = "roms"
+
+    def __init__(self, tables):
+        self.tables = tables
+        self.widths = [max(table).bit_length() for table in tables]
+        super().__init__({"address": In(12), "words": Out(sum(self.widths))})
+
+    def elaborate(self, platform):
+        m, start = Module(), 0
+        for table, width in zip(self.tables, self.widths, strict=True):
+            m.submodules += (rom := Memory(shape=width, depth=len(table), init=table))
+            port = rom.read_port()
+            m.d.comb += [port.addr.eq(self.address), self.words[start:][:width].eq(port.data)]
+            start += width
+        return m
+
+
+ROM_BENCH = """module bench;
+  reg clk = 0; reg [11:0] address; wire [{top}:0] words; integer n;
+  ql_roms roms (.clk(clk), .rst(1'b0), .address(address), .words(words));
+  initial for (n = 0; n < 4096; n = n + 1) begin
+    address = n; #1 clk = 1; #1 clk = 0; $display("%b", words);
+  end
+endmodule
+"""
+
+
+@pytest.mark.release
+def test_plain_synth_ice40_keeps_roms_that_do_not_fill_their_blocks(run_verilog, tmp_path):
+    shapes = [(128, 21), (256, 9), (300, 11), (512, 20), (1024, 5), (2048, 3), (4096, 3)]
+    rng = np.random.default_rng(0)
+    tables = [rng.integers(0, 1 << bits, depth).tolist() for depth, bits in shapes]
+    # It fills a block until Yosys drops its constant columns.
+    tables.append((rng.integers(0, 1 << 16, 256) & ~0b10 | 0b100).tolist())
+    unit = Roms(tables)
+    netlist = synthesized(unit)
+    assert netlist.count("\n  SB_RAM40_4K #(") == 2 + 1 + 2 + 3 + 2 + 2 + 3 + 1
+
+    models = "`define NO_ICE40_DEFAULT_ASSIGNMENTS\n" + MODELS.read_text()
+    bench = ROM_BENCH.format(top=sum(unit.widths) - 1)
+    files = {"cells.v": models, "netlist.v": netlist, "bench.v": bench}
+    write_texts(tmp_path, files)
+    lines, end = run_verilog(tmp_path, "bench", files).stdout.split(), sum(unit.widths)
+    for table, width in zip(tables, unit.widths, strict=True):
+        read = [line[end - width : end] for line in lines[: len(table)]]
+        assert read == [f"{word:0{width}b}" for word in table], (len(table), width)
+        end -= width
 
 
 @pytest.mark.slow

@@ -1,4 +1,4 @@
-"""The memories in a netlist: their power-up contents, and their modules in an ASIC export."""
+"""The memories in a netlist: their contents, and their modules in an ASIC export."""
 
 import itertools
 import math
@@ -13,6 +13,10 @@ _MEMORY = re.compile(r"(?m)^(?: *attribute .*\n)* *memory width (\d+) size (\d+)
 _CELL = re.compile(r"(?ms)^ *cell \$mem(init|rd|wr)_v2 .*?^ *end\n")
 _FIFO_MEMORY = "storage"
 """Its name in `amaranth.lib.fifo`."""
+_BLOCK_BITS, _WIDEST_BLOCK = 4096, 16
+"""The size of an iCE40's block RAM, and its widest word."""
+_FEWEST_BITS_IN_A_BLOCK = 1024
+"""Yosys builds a smaller ROM from logic."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,17 @@ class _Cell:
     def is_zero(self) -> bool:
         return "1" not in self["DATA"].partition("'")[2]
 
+    @property
+    def words(self) -> list[str]:
+        """A fill's words in binary digits, the last one first."""
+        return re.findall(f".{{{self['WIDTH']}}}", "".join(re.findall(r"'([01]+)", self["DATA"])))
+
+    def changed(self, **values: object) -> str:
+        text = self.text
+        for name, value in values.items():
+            text = text.replace(f" \\{name} {self[name]}\n", f" \\{name} {value}\n")
+        return text
+
 
 def without_zero_filled_rams(rtlil: str) -> str:
     """Drop the zeros that Amaranth puts in every RAM, so that simulation shows reliance on them."""
@@ -65,6 +80,52 @@ def without_zero_filled_rams(rtlil: str) -> str:
         return text
 
     return _MODULE.sub(strip, rtlil)
+
+
+def with_roms_of_whole_blocks(rtlil: str) -> str:
+    """Pad each ROM, with bits that nothing reads, until it leaves none of a block RAM's undefined.
+
+    Yosys 0.71's `synth_ice40` reorders a block's contents by XOR, so such a bit spoils others.
+    """
+
+    def pad(module: re.Match[str]) -> str:
+        text, cells = module[0], list(_cells(module[0]))
+        for declaration in _MEMORY.finditer(module[0]):
+            own = [cell for cell in cells if cell.memory == declaration[3]]
+            is_rom = {cell.kind for cell in own} == {"init", "rd"} and int(declaration[1])
+            if is_rom and '\\rom_style "logic"' not in declaration[0]:
+                for old, new in _padding(declaration, own):
+                    text = text.replace(old, new)
+        return text
+
+    return _MODULE.sub(pad, rtlil)
+
+
+def _padding(declaration: re.Match[str], cells: list[_Cell]) -> Iterator[tuple[str, str]]:
+    """Yield the texts of a ROM that must change, each with its replacement."""
+    bits, size, name = int(declaration[1]), int(declaration[2]), declaration[3]
+    [fill] = (cell for cell in cells if cell.kind == "init")
+    words = fill.words
+    # Yosys first drops each column that is constant. So those do not count, and zeros cannot pad.
+    varying = [place for place in range(bits) if len({word[place] for word in words}) > 1]
+    depth = 1 << (size - 1).bit_length()
+    spare = -len(varying) % min(_WIDEST_BLOCK, math.ceil(_BLOCK_BITS / depth))
+    if len(varying) * size < _FEWEST_BITS_IN_A_BLOCK or (spare, depth) == (0, size):
+        return
+
+    width = bits + spare
+    image = "".join(word[varying[0]] * spare + word for word in words[:1] * (depth - size) + words)
+    data, enable = f"{len(image)}'{image}", f"{width}'{'1' * width}"
+    yield fill.text, fill.changed(WIDTH=width, WORDS=depth, DATA=data, EN=enable)
+
+    wires = ""
+    unknown = dict.fromkeys(("ARST_VALUE", "SRST_VALUE", "INIT_VALUE"), f"{width}'{'x' * width}")
+    for number, read in enumerate(cell for cell in cells if cell.kind == "rd" and spare):
+        wire = f"\\{name}_r{number}_unused"
+        wires += f"  wire width {spare} {wire}\n"
+        yield read.text, read.changed(WIDTH=width, DATA=f"{{ {wire} {read['DATA']} }}", **unknown)
+    resized = declaration[0].replace(f"width {bits} size {size}", f"width {width} size {depth}")
+    yield declaration[0], resized + wires
 
 
 def extract_memories(rtlil: str) -> tuple[str, list[Memory]]:
@@ -121,10 +182,7 @@ def _describe(
             connections[f"r{number}_enable"] = read["EN"]
         connections |= {f"r{number}_address": _address(read), f"r{number}_data": read["DATA"]}
 
-    contents = None
-    if fills:
-        image = int("".join(re.findall(r"'([01]+)", fills[0]["DATA"])), 2)
-        contents = tuple((image >> bits * word) % (1 << bits) for word in range(words))
+    contents = tuple(int(word, 2) for word in reversed(fills[0].words)) if fills else None
     latencies = tuple(int(read in clocked) for read in reads)
     old_word = collisions_matter and bool(writes)
     return Memory(module, words, bits, tuple(lanes), latencies, old_word, contents), connections

@@ -14,7 +14,12 @@ from amaranth.back.rtlil import convert  # type: ignore[import-untyped]
 from amaranth.hdl._ir import PortDirection
 
 from quantloom.errors import InputError
-from quantloom.export.memories import Memory, extract_memories, without_zero_filled_rams
+from quantloom.export.memories import (
+    Memory,
+    extract_memories,
+    with_roms_of_whole_blocks,
+    without_zero_filled_rams,
+)
 from quantloom.export.ports import CLOCK, LOW_RESET, RESET, member_name, ports_of
 from quantloom.export.style import Style
 from quantloom.tools.cache import cached_folder
@@ -78,7 +83,10 @@ def _elaborate(unit: Unit, name: str, style: Style) -> Netlist:
     rtlil = without_zero_filled_rams(rtlil)
     if style.resets_low:
         rtlil = _with_low_reset(rtlil)
-    rtlil, memories = extract_memories(rtlil) if style.target == "asic" else (rtlil, [])
+    if style.target == "asic":
+        rtlil, memories = extract_memories(rtlil)
+    else:
+        rtlil, memories = with_roms_of_whole_blocks(rtlil), []
 
     def build(folder: Path) -> None:
         write_texts(folder, {"unit.il": rtlil})

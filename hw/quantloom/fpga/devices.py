@@ -36,10 +36,7 @@ ECP5 = Family(
     aim_mhz=125,
 )
 ICE40 = Family(
-    # Yosys 0.71 lets the undefined bits of a block RAM's contents spoil the bits beside them.
-    "synth_ice40 -device u -dsp -top {top} -run :map_ram; "
-    "memory_libmap -lib +/ice40/brams.txt; setundef -zero -params t:$__ICE40_RAM4K_; "
-    "synth_ice40 -device u -dsp -run map_ram:",
+    "synth_ice40 -device u -dsp -top {top}",
     {
         "SB_LUT4": ("luts", 1),
         "SB_DFF.*": ("ffs", 1),
