@@ -39,10 +39,13 @@ def test_verilator_on_path_is_taken_only_if_new_enough_and_complete(
     assert simulators.VERILATOR.get().version.release == tuple(map(int, taken.split(".")))
 
 
-def test_a_cache_with_a_space_is_refused_before_verilator_is_fetched(tmp_path, monkeypatch):
-    monkeypatch.setenv("QUANTLOOM_CACHE", str(tmp_path / "my cache"))
-    with pytest.raises(InputError, match="set QUANTLOOM_CACHE"):
-        simulators.verilator.__wrapped__()
+def test_icarus_on_path_is_passed_over_if_it_cannot_start_its_parts(tmp_path, monkeypatch):
+    for name in ("iverilog", "vvp"):
+        (tmp_path / name).write_text("#!/bin/sh\necho 'Icarus Verilog version 13.0 (stable)'\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(conda, "installed", lambda package: None)
+    assert simulators.ICARUS.find() is None
 
 
 def test_programs_are_found_by_name():

@@ -3,6 +3,7 @@
 import logging
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +24,12 @@ class Package:
     specs: tuple[str, ...]
     remedy: str
     """How a user without a network gets it."""
+    repair: Callable[[Path], None] | None = None
+    """Changes the prefix once it is installed."""
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (*self.specs, self.repair.__name__) if self.repair else self.specs
 
 
 # models/llm/host.cpp is written against this release's headers.
@@ -33,7 +40,7 @@ LLAMA_CPP = Package(
 
 def installed(package: Package) -> Path | None:
     """Return the prefix that holds the package, if there is one."""
-    return finished_folder("tools", package.specs)
+    return finished_folder("tools", package.key)
 
 
 def install(package: Package) -> Path:
@@ -50,5 +57,7 @@ def install(package: Package) -> Path:
                 f"{package.name} is missing: {package.remedy}. It could not be fetched from "
                 f"conda-forge: {' '.join(programs.tail(result.stdout).split())}"
             )
+        if package.repair:
+            package.repair(prefix)
 
-    return cached_folder("tools", package.specs, build)
+    return cached_folder("tools", package.key, build)

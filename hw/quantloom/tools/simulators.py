@@ -10,9 +10,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from quantloom.errors import InputError
 from quantloom.tools import conda, programs
-from quantloom.tools.cache import cache_root
+from quantloom.tools.repairs import repair_icarus, repair_verilator
 
 
 @dataclass(frozen=True)
@@ -59,10 +58,15 @@ class Source:
         return self.find() or _probe(conda.install(self.package) / "bin" / self.command)
 
 
+def verilator_root(tool: Simulator) -> Path:
+    """Return the folder with this Verilator's runtime and makefiles."""
+    result = programs.run([tool.program, "--getenv", "VERILATOR_ROOT"], env=tool.env)
+    return Path(result.stdout.splitlines()[-1])
+
+
 def cxx_compiler(tool: Simulator) -> str:
     """Return the C++ compiler that this Verilator was set up for."""
-    root = programs.run([tool.program, "--getenv", "VERILATOR_ROOT"], env=tool.env).stdout
-    makefile = Path(root.splitlines()[-1], "include", "verilated.mk").read_text("utf-8")
+    makefile = (verilator_root(tool) / "include" / "verilated.mk").read_text("utf-8")
     return str(re.findall(r"(?m)^CXX = (\S+)", makefile)[0])
 
 
@@ -71,7 +75,9 @@ ICARUS = Source(
     "iverilog",
     Version("12.0"),
     lambda tool: [str(tool.program.with_name("vvp"))],
-    conda.Package("Icarus Verilog", ("iverilog=13",), f"put iverilog 12 or newer {_OR_SETUP}"),
+    conda.Package(
+        "Icarus Verilog", ("iverilog=13",), f"put iverilog 12 or newer {_OR_SETUP}", repair_icarus
+    ),
 )
 VERILATOR = Source(
     "verilator",
@@ -81,6 +87,7 @@ VERILATOR = Source(
         "Verilator",
         ("verilator=5.052", "lz4-c", "zlib"),  # the libraries are for FST waveforms
         f"put verilator 5.036 or newer, make and a C++ compiler {_OR_SETUP}",
+        repair_verilator,
     ),
 )
 
@@ -94,21 +101,17 @@ def icarus() -> Simulator:
 @functools.cache
 def verilator() -> Simulator:
     """Return Verilator."""
-    if re.search(r"\s", str(cache_root())):
-        raise InputError(
-            f"Verilator cannot build in {str(cache_root())!r}; set QUANTLOOM_CACHE to a folder "
-            "whose path has no spaces"
-        )
     return VERILATOR.get()
 
 
 def _environment(program: Path) -> dict[str, str]:
-    # conda-forge's Verilator brings Perl, make and g++, but not `rm`, `cat` and their like.
+    # conda-forge's Verilator brings make and g++, but not `rm`, `cat` and their like.
     return {"PATH": os.pathsep.join([str(program.parent), *os.get_exec_path(), os.defpath])}
 
 
 def _probe(program: Path) -> Simulator:
     result = programs.run([program, "-V"], env=_environment(program), check=False)
-    # Perl may first warn of a missing locale.
-    number = re.search(r"(?m)^(?:Verilator|Icarus Verilog version) (\d+\.\d+)", result.stdout)
+    # Perl may first warn of a missing locale. Icarus names its parser only if it can start it.
+    name = "Verilator|Icarus Verilog Parser/Elaborator version"
+    number = re.search(rf"(?m)^(?:{name}) (\d+\.\d+)", result.stdout)
     return Simulator(program, Version(number[1] if number else "0"))

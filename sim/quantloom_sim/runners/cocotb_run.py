@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -109,9 +108,10 @@ def _verilator(unit: Unit, simulation: Simulation) -> list[str | Path]:
         **simulated_sources(unit, simulation.style),
         "main.cpp": (config.share_dir / "lib" / "verilator" / "verilator.cpp").read_text("utf-8"),
     }
-    libraries = shlex.quote(str(config.libs_dir))
-    link = f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"
+    options = ["--vpi", "-LDFLAGS", "-lcocotbvpi_verilator"]
     waves = simulation.waves is not None
     # Python takes most of each cycle, so an optimized model would only build more slowly.
-    program = verilate(top, files, ["--vpi", "-LDFLAGS", link], waves=waves, optimize="-O0")
+    program = verilate(
+        top, files, options, waves=waves, optimize="-O0", library_folders=[config.libs_dir]
+    )
     return [program, *random_power_up(simulation), *(["--trace"] if waves else [])]
