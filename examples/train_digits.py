@@ -31,6 +31,8 @@ class Fp16Array(Arithmetic):
         self, a: Array, b: Array, add: Array | float = 0, relu: bool = False, wide: bool = False
     ) -> Array:
         activation, output = "relu" if relu else "none", "wide" if wide else "fp16"
+        # Rounded here, or `gemm` would scale what FP16 cannot hold, and do this example's work.
+        a, b = np.float16(a), np.float16(b)
         result = gemm(a, b, "fp16", add=add, activation=activation, output=output, config=ARRAY)
         if result.first_mismatch:
             raise CheckFailed(str(result.first_mismatch))

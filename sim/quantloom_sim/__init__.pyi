@@ -3,6 +3,7 @@ from .benches.stream_driver import play_streams as play_streams
 from .board.host import matmul_on_board as matmul_on_board
 from .board.simulated import simulated_board as simulated_board
 from .models.activations import prepare_activations as prepare_activations
+from .models.activations import rescale_activations as rescale_activations
 from .models.analysis import Analysis as Analysis
 from .models.analysis import TensorAnalysis as TensorAnalysis
 from .models.analysis import analyze_model as analyze_model

@@ -128,6 +128,11 @@ void driver_refuses_bad_jobs() {
   ql_engine absent = *engine;
   absent.read32 = [](void *, uint32_t) { return 0xFFFFFFFFu; };
   CHECK(ql_engine_init(&absent) == QL_ENGINE_WRONG_DEVICE);
+  ql_engine cached = *engine;
+  cached.coherent = 0, cached.flush = [](void *, uint64_t, uint64_t) {};
+  CHECK(ql_engine_init(&cached) == QL_ENGINE_NOT_COHERENT);
+  CHECK(ql_engine_matmul(&cached, &job, nullptr) == QL_ENGINE_NOT_COHERENT);
+  CHECK(ql_engine_submit(&cached, &job) == QL_ENGINE_NOT_COHERENT);
 }
 
 void queue_holds_one_job() {
@@ -184,6 +189,7 @@ void slow_memory_times_out() {
 void cache_hooks_cover_the_buffers() {
   static std::vector<uint8_t> cached = before;
   std::fill(bench->memory.bytes.begin(), bench->memory.bytes.end(), 0x7F);
+  engine->coherent = 0;
   engine->flush = [](void *, uint64_t address, uint64_t bytes) {
     address -= bench->memory.base;
     memcpy(&bench->memory.bytes[address], &cached[address], bytes);
@@ -208,6 +214,22 @@ void quantize() {
   transfer_file("statuses.bin", statuses, true);
 }
 
+// The manual's steps, on floats.bin: the tensor's scale, and then one vector.
+void multiply_floats() {
+  std::vector<uint8_t> floats(4 * (1 + job.columns));
+  transfer_file("floats.bin", floats, false);
+  const float *scale = reinterpret_cast<float *>(floats.data());
+  auto at = [](uint64_t address) { return &bench->memory.bytes[address - bench->memory.base]; };
+  int exponent;
+  ql_engine_status status = ql_engine_encode(&job, scale + 1, at(job.inputs), &exponent);
+  if (!status)
+    status = ql_engine_finish(&job, ql_engine_matmul(engine, &job, nullptr),
+                              reinterpret_cast<float *>(at(job.results)), exponent, *scale);
+  std::vector<uint8_t> results(at(job.results), at(job.results) + 4 * job.rows);
+  transfer_file("results.bin", results, true);
+  printf("%s\n", ql_engine_status_text(status));
+}
+
 #define SCENARIO(name) {#name, name}
 const std::map<std::string, void (*)()> scenarios = {
     SCENARIO(check_next_job_runs),       SCENARIO(abort_at_every_cycle),
@@ -215,6 +237,7 @@ const std::map<std::string, void (*)()> scenarios = {
     SCENARIO(driver_refuses_bad_jobs),   SCENARIO(queue_holds_one_job),
     SCENARIO(slow_memory_times_out),     SCENARIO(a_failed_job_spares_the_queued_one),
     SCENARIO(cache_hooks_cover_the_buffers), SCENARIO(quantize),
+    SCENARIO(multiply_floats),
     SCENARIO(a_handler_lowers_the_interrupt_and_keeps_the_fault),
 };
 

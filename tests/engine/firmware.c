@@ -13,7 +13,8 @@ __asm__(".section .text.start, \"ax\"\n.globl _start\n_start: li sp, 0x8000\n j 
 
 __attribute__((used)) void run(void) {
   const request *r = REQUEST;
-  static const ql_engine engine = {.base = (void *)0x40000000, .timeout_polls = 10000};
+  static const ql_engine engine = {
+      .base = (void *)0x40000000, .timeout_polls = 10000, .coherent = 1};
   ql_engine_job job = {r->format, r->rows,    r->columns,      r->vectors,      r->weights,
                        r->inputs, r->results, r->input_stride, r->result_stride};
   ql_engine_status status = ql_engine_init(&engine);

@@ -11,7 +11,7 @@ from quantloom.formats import BF16, F16, FloatFormat, find_format, find_formats
 from quantloom_sim.golden.exact import INEXACT, INVALID, OVERFLOW
 from quantloom_sim.runners.compare import compare
 from quantloom_sim.runners.core import CoreJob, core_beats, core_for, run_core
-from quantloom_sim.runners.matmul import golden_matmul
+from quantloom_sim.runners.matmul_operands import golden_matmul
 from quantloom_sim.runners.simulation import Simulation
 from quantloom_sim.runners.streams import run_streams
 

@@ -15,7 +15,8 @@ from quantloom_sim.models.sample import sample_inputs, sample_model
 from quantloom_sim.runners.cocotb_run import run_bench
 from quantloom_sim.runners.engine import engine_for, run_engine
 from quantloom_sim.runners.engine_job import MemoryImage
-from quantloom_sim.runners.matmul import golden_matmul, matmul
+from quantloom_sim.runners.matmul import matmul
+from quantloom_sim.runners.matmul_operands import golden_matmul
 from quantloom_sim.runners.roofline import measure_roofline
 from quantloom_sim.runners.simulation import Simulation
 
@@ -101,6 +102,15 @@ def test_registers_and_faults_under_cocotb(simulator, random_bytes, monkeypatch)
     engine = engine_for(EngineConfig(TINY))
     arguments = engine.registers, image, golden_matmul(Q4_0, weights, inputs)[0]
     run_bench(engine, "register_bench", Simulation(simulator, stall=0.1), arguments)
+
+
+@pytest.mark.parametrize(("words", "prot"), [([], "2"), (["--axprot", 1], "1")])
+def test_axprot_is_the_users_choice(words, prot, cli, run_verilog, tmp_path):
+    small = ["--formats", "F16", "--buffer-bytes", 256]
+    assert cli("generate", "engine", *small, *words, "-o", ".").status == 0
+    shown = "$display(e.m_axi_arprot, e.m_axi_awprot);"
+    (tmp_path / "top.v").write_text(f"module top; ql_engine e(); initial #1 {shown} endmodule")
+    assert run_verilog(tmp_path, "top", ["top.v", "ql_engine.v"]).stdout.strip() == 2 * prot
 
 
 def test_a_write_to_a_guard_byte_is_noticed(random_bytes):

@@ -8,7 +8,7 @@ from quantloom.formats import BF16, F16, block_formats, find_format
 from quantloom_sim.runners.compare import compare
 from quantloom_sim.runners.engine import run_engine
 from quantloom_sim.runners.engine_job import MemoryImage
-from quantloom_sim.runners.matmul import golden_matmul
+from quantloom_sim.runners.matmul_operands import golden_matmul
 from quantloom_sim.runners.simulation import Simulation
 
 CONFIG = EngineConfig()

@@ -20,7 +20,7 @@ from quantloom_sim.models.activations import prepare_activations
 from quantloom_sim.models.sample import sample_inputs, sample_model
 from quantloom_sim.runners import native
 from quantloom_sim.runners.engine_job import MemoryImage
-from quantloom_sim.runners.matmul import golden_matmul
+from quantloom_sim.runners.matmul_operands import golden_matmul
 from quantloom_sim.runners.simulation import Simulation
 
 HERE = Path(__file__).parent

@@ -3,6 +3,20 @@ import pytest
 
 from quantloom.mac import ACTIVATIONS, MODES, OUTPUTS, MacConfig
 from quantloom_sim.golden.gemm import FLOAT_DTYPES
+from quantloom_sim.runners.gemm import solve
+from quantloom_sim.runners.gemm_problem import state_problem
+from quantloom_sim.runners.simulation import Simulation
+
+
+@pytest.fixture
+def gemm():
+    """The call of that name without its scaling, so that operands meet the hardware's limits."""
+
+    def run(a, b, mode, *, config, simulation=None, **options):
+        problem = state_problem(a, b, mode, rescale=False, **options)
+        return solve(problem, config, simulation or Simulation())
+
+    return run
 
 
 @pytest.fixture(scope="session")

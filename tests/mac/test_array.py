@@ -1,11 +1,13 @@
 """The array's arithmetic, on the exported Verilog."""
 
+from fractions import Fraction
+
+import ml_dtypes
 import numpy as np
 import pytest
 
 from quantloom.mac import MODES, MacConfig
 from quantloom_sim.golden.gemm import FLOAT_DTYPES
-from quantloom_sim.runners.gemm import gemm
 from quantloom_sim.runners.simulation import SIMULATORS, Simulation
 from quantloom_sim.runners.sparse import prune
 
@@ -29,9 +31,14 @@ CORNERS = {
         ([4096, 3, 2**-24], [-4096, -1, 2**-24], 0, -(2**24) - 2, 0),
         ([4096, 1], [8192, -1], 0, 2**25, 0),
         ([1, 1], [1, 1], 2**24, 2**24 + 2, 0),
-        ([1], [1], 2**-52, 1, 1),
-        ([0], [0], -3 * 2**-52, -(2**-51), 1),
-        ([1], [1], -(2**56), -INF, 2),
+        ([1], [1], 2**-52, 1, 0),
+        ([0], [0], -3 * 2**-52, -3 * 2**-52, 0),
+        ([1, 1], [1, -1], -(2**-149), -(2**-149), 0),
+        ([4096, 1], [4096, 1], 2**-149, 2**24 + 2, 0),
+        ([4096, 3], [4096, 1], -(2**-149), 2**24 + 2, 0),
+        ([1], [1], -(2**56), -(2**56), 0),
+        ([-1], [1], 2.0**127, 2.0**127, 0),
+        ([-INF], [1], 2.0**127, -INF, 2),
         ([1], [1], 2**56 - 2**32, 2**56 - 2**32, 0),
         ([INF, 1], [-(2**-24), 1], 0, -INF, 2),
         ([INF], [0], 0, QUIET_NAN, 4),
@@ -68,7 +75,7 @@ CORNERS = {
 
 @pytest.mark.parametrize("simulator", SIMULATORS)
 @pytest.mark.parametrize("mode", MODES)
-def test_corner_cases(full, mode, simulator):
+def test_corner_cases(gemm, full, mode, simulator):
     rows, columns, addends, values, flags = zip(*CORNERS[mode], strict=True)
     a, b = (np.array([[*each, 0, 0][:3] for each in side], float) for side in (rows, columns))
     # The cases lie on the diagonal, so small squares waste few of Icarus's cycles.
@@ -85,7 +92,7 @@ def test_corner_cases(full, mode, simulator):
 
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("depth", [1, 2, 7])
-def test_random_operands(full, operands, mode, depth):
+def test_random_operands(gemm, full, operands, mode, depth):
     a, b, c = operands(mode, 150, depth, 101)
     add = None if depth == 2 else c
     result = gemm(a, b, mode, add=add, config=full, simulation=Simulation(stall=0.3))
@@ -93,8 +100,35 @@ def test_random_operands(full, operands, mode, depth):
     assert np.isfinite(result.values).mean() > 0.5
 
 
+@pytest.mark.parametrize(
+    ("mode", "modes"), [("bf16", MODES), ("fp16", ("fp16",)), ("e4m3", ("e4m3",))]
+)
+def test_any_addend_beside_any_sum_is_rounded_once(gemm, full, rng, mode, modes):
+    config = full if modes == MODES else MacConfig(modes, 1, 1, 2, addend=True)
+    info = ml_dtypes.finfo(FLOAT_DTYPES[mode])
+    low, high = max(info.minexp - info.nmant, -25), min(info.maxexp - 1, 27)
+    a, b = (
+        np.ldexp(rng.choice([-1.0, 0, 1, 1], shape), rng.choice([low, low, 0, high], shape))
+        for shape in ((60, 2), (2, 400))
+    )
+    sums = np.vectorize(Fraction)(a) @ np.vectorize(Fraction)(b)
+    # Near the sum and near its last bit, where ties and cancellation are, or anywhere at all.
+    near = np.frexp(a @ b)[1] + rng.choice([-25, -24, -1, 0, 24, 25], sums.shape)
+    exponents = np.where(rng.random(sums.shape) < 0.5, near, rng.integers(-149, 127, sums.shape))
+    fractions = rng.choice([1, 1 + 2.0**-23, 2 - 2.0**-23, 1.5], sums.shape)
+    c = np.float32(np.ldexp(rng.choice([-1, 1], sums.shape) * fractions, exponents - 1))
+    result = gemm(a, b, mode, add=c, config=config)
+    assert (result.mismatches, result.flags) == (0, [])
+    exact = sums + np.vectorize(Fraction)(c.astype(float))
+    got, *beside = (
+        np.vectorize(Fraction)(np.nextafter(result.values, toward).astype(float))
+        for toward in (result.values, np.float32(-INF), np.float32(INF))
+    )
+    assert all((abs(got - exact) <= abs(other - exact)).all() for other in beside)
+
+
 @pytest.mark.parametrize("mode", ["e4m3", "e5m2"])
-def test_every_pair_of_fp8_values(full, mode):
+def test_every_pair_of_fp8_values(gemm, full, mode):
     every = np.arange(256, dtype=np.uint8).view(FLOAT_DTYPES[mode])
     result = gemm(every[:, None], every[None], mode, config=full)
     with np.errstate(invalid="ignore"):
@@ -112,7 +146,7 @@ def test_every_pair_of_fp8_values(full, mode):
         ("ternary", -128, -1, 0, 2**23),
     ],
 )
-def test_the_longest_sum_fits_the_guard_bits(full, mode, a, b, c, expected):
+def test_the_longest_sum_fits_the_guard_bits(gemm, full, mode, a, b, c, expected):
     result = gemm(np.full(65536, a), np.full(65536, b), mode, add=c, config=full)
     assert (result.values, result.flags, result.mismatches) == (expected, [], 0)
 
@@ -135,7 +169,7 @@ SHAPES = [
 
 
 @pytest.mark.parametrize("config", SHAPES, ids=lambda c: f"{c.modes}{c.rows}x{c.cols}x{c.lanes}")
-def test_any_shape_from_an_unknown_state(operands, config):
+def test_any_shape_from_an_unknown_state(gemm, operands, config):
     simulation = Simulation("icarus", stall=0.3, reset_at=25)
     for mode in config.modes:
         a, b, c = operands(mode, 2 * config.rows + 1, 2 * config.a_lanes + 1, 2 * config.cols + 1)
@@ -146,14 +180,14 @@ def test_any_shape_from_an_unknown_state(operands, config):
             assert result.first_mismatch is None
 
 
-def test_a_skipped_infinity_does_not_hide_a_cut_product():
+def test_a_skipped_infinity_does_not_hide_a_cut_product(gemm):
     a, b = np.array([[2.0**-40, 0, INF, 0]]), np.array([[2.0**-40], [1], [0], [0]])
     config = MacConfig(("bf16",), 1, 1, 2, sparse=True)
     result = gemm(a, b, "bf16", sparse=True, config=config, simulation=Simulation("icarus"))
     assert (result.flags, result.mismatches) == (["inexact", "invalid"], 0)
 
 
-def test_a_sparse_product_equals_the_dense_one_even_for_infinity():
+def test_a_sparse_product_equals_the_dense_one_even_for_infinity(gemm):
     a = np.where(np.eye(4), INF, 1)
     b = np.array([[1, 0, 0, 0], [2, 0, 1, 0], [0, 3, 0, 0], [0, -4, 0, 0]])
     config = MacConfig(("e5m2",), 1, 1, 2, sparse=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from quantloom.mac import ACTIVATIONS, OUTPUTS, MacConfig
-from quantloom_sim.runners.gemm import gemm, solve
+from quantloom_sim.runners.gemm import solve
 from quantloom_sim.runners.gemm_problem import state_problem
 from quantloom_sim.runners.simulation import SIMULATORS, Simulation
 
@@ -17,19 +17,19 @@ DEFINITIONS = {
 }
 
 
-def through(config, values, mode="fp16", **options):
+def through(gemm, config, values, mode="fp16", **options):
     """Send a row of values to the output stage, as addends to a sum of zero."""
     result = gemm([0], np.zeros((1, len(values))), mode, add=values, config=config, **options)
     assert result.first_mismatch is None
     return result
 
 
-def test_fp16_rounds_as_numpy_does_at_and_beside_every_tie(full):
+def test_fp16_rounds_as_numpy_does_at_and_beside_every_tie(gemm, full):
     halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
     ties = (halves + np.append(halves[1:], np.float32(65536))) / 2
     values = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
     values = np.concatenate([values, -values, np.exp2(np.arange(-51, 56, dtype=np.float32))])
-    result = through(full, values, output="fp16")
+    result = through(gemm, full, values, output="fp16")
     with np.errstate(over="ignore"):
         expected = values.astype(np.float16)
     np.testing.assert_array_equal(result.values, expected)
@@ -37,22 +37,22 @@ def test_fp16_rounds_as_numpy_does_at_and_beside_every_tie(full):
 
 
 @pytest.mark.parametrize("simulator", SIMULATORS)
-def test_int8_rounds_to_even_and_saturates(full, simulator):
+def test_int8_rounds_to_even_and_saturates(gemm, full, simulator):
     cases = {0.5: 0, 1.5: 2, -2.5: -2, 0.51: 1, 127.49: 127, -128.5: -128, -1e-7: 0}
     saturating = {127.5: 127, -128.51: -128, 2048: 127, 1e15: 127, np.inf: 127, -np.inf: -128}
     values = np.array([*cases, *saturating, np.nan], np.float32) / 4
-    result = through(full, values, output="int8", scale=4, simulation=Simulation(simulator))
+    result = through(gemm, full, values, output="int8", scale=4, simulation=Simulation(simulator))
     assert result.values.tolist() == [*cases.values(), *saturating.values(), 0]
     assert result.flag_bits.tolist() == [0] * len(cases) + [2] * len(saturating) + [4]
 
 
-def test_scales_are_float32_products_for_each_column(full, rng):
+def test_scales_are_float32_products_for_each_column(gemm, full, rng):
     sums = rng.integers(-(2**31), 2**31, 20000) >> rng.integers(31, size=20000)
     # Past 16 the gate is one, so the product itself comes out.
     exponents = np.where(rng.random(20000) < 0.5, rng.integers(4, 127, 20000), 5)
     significands = 1 + rng.integers(2**23, size=20000) // 2 ** rng.integers(24, size=20000) / 2**23
     scales = np.ldexp(np.copysign(significands, sums), exponents).astype(np.float32)
-    result = through(full, sums, "int8", activation="silu", sum_scale=scales)
+    result = through(gemm, full, sums, "int8", activation="silu", sum_scale=scales)
     with np.errstate(over="ignore"):
         np.testing.assert_array_equal(result.values, sums.astype(np.float32) * scales)
     assert result.flags == ["overflow"]
@@ -70,18 +70,18 @@ def test_a_subnormal_scale_counts_as_zero(full):
 
 
 @pytest.mark.parametrize("activation", DEFINITIONS)
-def test_tables_are_close_to_their_functions(full, rng, activation):
+def test_tables_are_close_to_their_functions(gemm, full, rng, activation):
     small = np.ldexp(rng.uniform(-1, 1, 5000), rng.integers(-25, 0, 5000))
     x = np.concatenate([np.linspace(-20, 20, 40001), small]).astype(np.float32)
-    error = through(full, x, activation=activation).values - DEFINITIONS[activation](
+    error = through(gemm, full, x, activation=activation).values - DEFINITIONS[activation](
         x.astype(float)
     )
     assert (np.abs(error) <= 4e-5 * np.abs(x) + 2**-51).all()
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS[1:])
-def test_activations_keep_nan_and_the_flags_of_an_infinite_sum(full, activation):
-    result = through(full, [np.inf, -np.inf, np.nan, -30, 30, 0], activation=activation)
+def test_activations_keep_nan_and_the_flags_of_an_infinite_sum(gemm, full, activation):
+    result = through(gemm, full, [np.inf, -np.inf, np.nan, -30, 30, 0], activation=activation)
     np.testing.assert_array_equal(result.values, [np.inf, 0, np.nan, 0, 30, 0])
     assert result.flag_bits.tolist() == [2, 2, 4, 0, 0, 0]
 
@@ -89,7 +89,7 @@ def test_activations_keep_nan_and_the_flags_of_an_infinite_sum(full, activation)
 @pytest.mark.parametrize("output", OUTPUTS)
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("mode", ["e4m3", "int8"])
-def test_every_combination(full, operands, rng, mode, activation, output):
+def test_every_combination(gemm, full, operands, rng, mode, activation, output):
     a, b, c = operands(mode, 40, 3, 200)
     used = MacConfig((mode,), activations=(activation,), outputs=(output,)).scales
     exponents = np.where(rng.random(200) < 0.2, rng.integers(-125, 127, 200), -9)
@@ -112,7 +112,7 @@ def test_every_combination(full, operands, rng, mode, activation, output):
         ("e5m2", "silu", "int8"),
     ],
 )
-def test_each_feature_generated_alone(operands, rng, mode, activation, output):
+def test_each_feature_generated_alone(gemm, operands, rng, mode, activation, output):
     a, b, _ = operands(mode, 5, 2, 6)
     config = MacConfig((mode,), 2, 3, 1, rounders=2, activations=(activation,), outputs=(output,))
     scales = {name: rng.random(6) / 50 for name in config.scales}

@@ -70,7 +70,7 @@ def test_settings_may_change_with_every_tile(full, full_array, operands, rng, st
         activation, output = rng.choice(full.activations), rng.choice(["wide", *full.outputs])
         scale = rng.random(2) if output == "int8" else None
         options = {"activation": activation, "output": output, "scale": scale}
-        problems.append(state_problem(a, b, mode, add=c, **options))
+        problems.append(state_problem(a, b, mode, add=c, rescale=False, **options))
     tilings = [Tiling(problem, full) for problem in problems]
     tiles = [tiling.beats(range(1)) for tiling in tilings]
     beats = {name: np.concatenate([tile[name].astype(int) for tile in tiles]) for name in tiles[0]}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from quantloom.errors import InputError
-from quantloom_sim.models.activations import input_vectors, prepare_activations
+from quantloom_sim.models.activations import input_vectors, prepare_activations, rescale_activations
 from quantloom_sim.models.sample import sample_inputs
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -18,11 +18,10 @@ pytestmark = pytest.mark.filterwarnings("error")
         ("BF16", lambda x: x.astype(ml_dtypes.bfloat16)),
     ],
 )
-def test_real_inputs(weight_type, oracle, caplog):
+def test_real_inputs(weight_type, oracle):
     x = sample_inputs()
     assert np.array_equal(prepare_activations(x, weight_type), oracle(x).view(np.uint8))
     assert np.array_equal(prepare_activations(x[1], weight_type), oracle(x[1:2]).view(np.uint8))
-    assert not caplog.records
 
 
 def test_q8_0_rounds_halves_away_from_zero():
@@ -43,7 +42,7 @@ def test_the_type_and_order_of_an_input_do_not_matter(dtype, weight_type):
     [
         (np.nan, "Q4_0", "nan, which is not finite"),
         (-np.inf, "F16", "-inf, which is not finite"),
-        (1e39, "BF16", "infinite in float32"),
+        (1e39, "BF16", "infinite in BF16"),
         (3.4e38, "BF16", "infinite in BF16"),
         (65520, "F16", "65520, which would be infinite in F16"),
         (-127 * 65520, "Q4_0", "infinite in Q8_0"),
@@ -61,11 +60,19 @@ def test_the_largest_inputs_pass():
     assert prepare_activations([127 * 65519] * 32, "Q4_0")[0, :2].view(np.float16) == 65504
 
 
-@pytest.mark.parametrize(("value", "warns"), [(0, 0), (0.01, 0), (0.007, 1), (1e-9, 1), (1e-40, 1)])
-def test_a_tiny_block_warns(value, warns, caplog):
-    prepare_activations([1] * 32 + [value] * 32, "Q4_0")
-    assert len(caplog.records) == warns
-    assert all("1 of the input's 2 blocks" in message for message in caplog.messages)
+@pytest.mark.parametrize(("type", "peak"), [("Q4_0", 1e-5), ("F16", 1e-7), ("BF16", 1e-42)])
+def test_a_vector_that_underflow_would_spoil_is_refused(type, peak):
+    x = np.linspace(0, 1, 64) * [[0], [0.01], [peak]]
+    assert len(prepare_activations(x[:2], type)) == 2
+    with pytest.raises(InputError, match=f"vector 2 peaks at {peak:g}, too small for"):
+        prepare_activations(x, type)
+
+
+def test_only_vectors_out_of_range_are_rescaled():
+    peaks = np.array([0, 2.0**-4, 2.0**15, 2.0**-5, 2.0**16, 2.0**-1000])
+    vectors, exponents = rescale_activations(peaks[:, None] * [1, -0.5])
+    assert exponents.tolist() == [0, 0, 0, -19, 2, -1014]
+    np.testing.assert_array_equal(np.ldexp(np.float64(vectors[:, 0]), exponents), peaks)
 
 
 @pytest.mark.parametrize("shape", [(), (63,), (64, 2), (0, 64), (1, 1, 64)])

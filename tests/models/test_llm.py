@@ -1,7 +1,6 @@
 """Real llama.cpp on a tiny model with random weights, and the engine's RTL."""
 
 import gc
-import logging
 import shlex
 import tracemalloc
 
@@ -135,16 +134,10 @@ def test_q2_0_runs_although_llama_cpp_lacks_it(cli, tiny_model):
     assert report["mean_kl"] < 0.002
 
 
-def test_tiny_activations_give_one_warning(cli, tiny_model):
+def test_tiny_activations_are_counted_and_need_no_warning(cli, tiny_model):
     model = tiny_model(changes={"output_norm.weight": np.full(WIDTH, 1e-4, np.float32)})
     outcome = cli("llm", model, "-p", "a", "-n", 2, "--json")
-    assert (outcome.json["ops_with_tiny_inputs"], outcome.err.count("warning")) == (2, 1)
-
-
-def test_tiny_activations_are_counted_with_logging_turned_down(tiny_model, caplog):
-    caplog.set_level(logging.ERROR, "quantloom_sim")
-    model = tiny_model(changes={"output_norm.weight": np.full(WIDTH, 1e-4, np.float32)})
-    assert generate_text(open_model(model), "a", 1).ops_with_tiny_inputs == 1
+    assert (outcome.json["ops_with_tiny_inputs"], outcome.err.count("warning")) == (2, 0)
 
 
 def test_text_streams_and_is_shown_as_text(cli, tiny_model):

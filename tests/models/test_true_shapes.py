@@ -50,13 +50,22 @@ def test_analyze_takes_inputs_of_the_true_shape(reshaped, kind):
 
 def test_rows_that_split_blocks_are_decoded_and_converted(cli, reshaped):
     path = reshaped("Q4_K")
-    with pytest.raises(InputError, match="rows of 384 weights start in the middle of Q4_K's"):
-        open_model(path).matrix("w")
     assert cli("decode", path, "--tensor", "w", "-o", "w.npy").status == 0
     assert np.array_equal(np.load("w.npy"), true_weights("Q4_K"))
     assert cli("convert", path, "--to", "F16", "-o", "out.gguf").status == 0
     converted = open_model("out.gguf").matrix("w").data.view(np.float16)
     assert np.array_equal(converted, true_weights("Q4_K").astype(np.float16))
+
+
+@pytest.mark.parametrize("shape", [SHAPE, (128, 96), (256, 48)])
+def test_rows_that_split_blocks_are_multiplied(cli, reshaped, shape):
+    path, x = reshaped("Q4_K", shape), np.random.default_rng(0).normal(size=(2, shape[1]))
+    np.save("x.npy", x)
+    outcome = cli("matmul", path, "--tensor", "w", "--input", "x.npy", "-o", "y.npy", "--json")
+    wanted = x @ true_weights("Q4_K").reshape(shape).T
+    assert outcome.json["mismatches"] == 0
+    assert np.linalg.norm(np.load("y.npy") - wanted) < 0.01 * np.linalg.norm(wanted)
+    assert cli("inspect", path, "--json").json["tensors"][0]["runs"]
 
 
 def test_a_user_s_format_keeps_the_true_shape(cli, reshaped):

@@ -11,8 +11,6 @@ INCREMENTING = 0b01
 """AxBURST."""
 NORMAL_UNBUFFERED = 0b0010
 """AxCACHE: normal memory, with no cache or buffer to answer a write before it has arrived."""
-UNPRIVILEGED_NON_SECURE_DATA = 0b010
-"""AxPROT."""
 
 _LITE_DATA_BITS = 32
 
@@ -53,13 +51,13 @@ def lite_signature(addr_bits: int) -> wiring.Signature:
     )
 
 
-def burst_attributes(bus: Bus, channel: str, bus_bytes: int) -> list[Any]:
+def burst_attributes(bus: Bus, channel: str, bus_bytes: int, prot: int) -> list[Any]:
     """Return the assignments that all bursts of the `ar` or `aw` channel share."""
     values = {
         "size": exact_log2(bus_bytes),
         "burst": INCREMENTING,
         "cache": NORMAL_UNBUFFERED,
-        "prot": UNPRIVILEGED_NON_SECURE_DATA,
+        "prot": prot,
     }
     return [getattr(bus, channel + name).eq(value) for name, value in values.items()]
 

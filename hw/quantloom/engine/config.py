@@ -1,7 +1,7 @@
 """The parameters of the core and the engine, and their presets."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ INPUT_BLOCK = 32
 HALF_BYTES = 2
 """The size of that scale, and of an F16 or BF16 number."""
 
-BUFFER_SIZES = tuple(1 << power for power in range(8, 17))
+BUFFER_SIZES = tuple(1 << power for power in range(8, 18))
 
 PRESETS: dict[str, dict[str, int]] = {
     "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1, "multipliers": 16},
@@ -95,6 +95,13 @@ class CoreConfig:
         """Return the longest row of that type."""
         return self.buffer_bytes // (HALF_BYTES if isinstance(format, FloatFormat) else 1)
 
+    def holding(self, format: Format, columns: int) -> "CoreConfig":
+        """Return this core with a buffer that is large enough for such a row, or the largest."""
+        core = self
+        while core.max_columns(format) < columns and core.buffer_bytes < BUFFER_SIZES[-1]:
+            core = replace(core, buffer_bytes=2 * core.buffer_bytes)
+        return core
+
     def check_shape(self, format: Format, columns: int) -> None:
         """Refuse weights that this core cannot run."""
         if format not in self.formats:
@@ -116,12 +123,15 @@ class CoreConfig:
 
 @dataclass(frozen=True)
 class EngineConfig:
-    """A core, and the width of the addresses through which it reaches memory."""
+    """A core, and how it reaches memory."""
 
     core: CoreConfig = field(default_factory=CoreConfig)
     addr_bits: int = 32
+    axprot: int = 0b010
+    """ARPROT and AWPROT: 1 is privileged, 2 non-secure and 4 an instruction."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.core, CoreConfig):
             raise InputError(f"core must be a CoreConfig, not {self.core!r}")
         require_range("addr_bits", self.addr_bits, 16, 64)
+        require_range("axprot", self.axprot, 0, 7)

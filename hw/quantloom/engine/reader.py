@@ -51,7 +51,7 @@ class Reader(Component):
 
     def __init__(self, config: EngineConfig) -> None:
         core = config.core
-        self._bus_bytes = core.bus_bytes
+        self._bus_bytes, self._prot = core.bus_bytes, config.axprot
         self._one_vector = core.vectors == 1
         super().__init__(
             {
@@ -124,7 +124,7 @@ class Reader(Component):
             self.busy.eq(self.start.valid | ~fsm.ongoing("idle") | open_bursts.any()),
         ]
         m.d.comb += [
-            *axi.burst_attributes(bus, "ar", self._bus_bytes),
+            *axi.burst_attributes(bus, "ar", self._bus_bytes, self._prot),
             bus.araddr.eq(address.shift_left(exact_log2(self._bus_bytes))),
             bus.arlen.eq((length - 1)[: exact_log2(BURST)]),
             bus.rready.eq(1),

@@ -12,13 +12,16 @@ from quantloom.engine.core import core_constants
 from quantloom.engine.registers import VERSION, Access, Register, register_map
 from quantloom.export import DEFAULT_PREFIX
 
+_PARTS = ("jobs.c", "numbers.c")
+
 
 def software_files(config: EngineConfig, prefix: str = DEFAULT_PREFIX) -> dict[str, str]:
     """Return the texts, by file name. Every C name in them starts with the prefix."""
     driver = resources.files(__package__) / "driver"
     texts = {
         "ql_engine.h": (driver / "ql_engine.h").read_text(encoding="utf-8"),
-        "ql_engine.c": (driver / "ql_engine.c").read_text(encoding="utf-8"),
+        # One file, so that a user's build names only that.
+        "ql_engine.c": "\n".join((driver / part).read_text(encoding="utf-8") for part in _PARTS),
         "ql_engine_registers.h": _c_header(config),
         "ql_engine_registers.md": register_page(config),
         "ql_engine_registers.json": _json(config),

@@ -43,6 +43,7 @@ class Writer(Component):
 
     def __init__(self, config: EngineConfig) -> None:
         self._core = core = config.core
+        self._prot = config.axprot
         super().__init__(
             {
                 "start": In(valid_only(write_layout(config))),
@@ -120,7 +121,7 @@ class Writer(Component):
             self.busy.eq(self.start.valid | ~fsm.ongoing("idle") | open_writes.any()),
         ]
         m.d.comb += [
-            *axi.burst_attributes(bus, "aw", core.bus_bytes),
+            *axi.burst_attributes(bus, "aw", core.bus_bytes, self._prot),
             bus.awaddr.eq(address.shift_left(exact_log2(core.bus_bytes))),
             bus.wdata.eq(Cat(words).word_select(vector, len(bus.wdata))),
             bus.wstrb.eq(Cat(slot.replicate(RESULT_BYTES) for slot in filled)),

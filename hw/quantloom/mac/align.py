@@ -15,7 +15,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from quantloom.logic import Struct, gated, pack, resize, satisfies, wire
-from quantloom.mac.term import CHUNK, EVENTS, FINE_BITS, WINDOW_HIGH, WINDOW_LOW, Term, TermShape
+from quantloom.mac.term import CHUNK, EVENTS, FINE_BITS, Term, TermShape
 from quantloom.pipeline import Pipeline
 from quantloom.unit import Component
 
@@ -53,8 +53,9 @@ class Aligner(Component):
         p.stage("rotated")
         negative = p.reg("negative", term.negative)
         nan, infinite = p.reg("nan", term.nan), p.reg("infinite", term.infinite)
-        above = p.reg("above", self._strays(coarse, shape.high + shape.bits - 1, ge, WINDOW_HIGH))
-        below = p.reg("below", self._strays(coarse, shape.low, lt, WINDOW_LOW))
+        top = shape.high + shape.bits - 1
+        above = p.reg("above", self._strays(coarse, top, ge, shape.window.stop))
+        below = p.reg("below", self._strays(coarse, shape.low, lt, shape.window.start))
         pieces = []
         places = (power + shape.bias for power in shape.span)
         for number, (chunk, group) in enumerate(groupby(places, lambda place: place // CHUNK)):

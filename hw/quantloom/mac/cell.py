@@ -16,7 +16,6 @@ from quantloom.mac.operands import Operands, skips_special
 from quantloom.mac.term import WINDOW_LOW, SumShape, Term, TermShape
 from quantloom.mac.tree import Summand, add_summands, fold
 
-_ADDEND = OperandShape([FP32])
 _Factors = tuple[Value, Value]
 _LARGEST_INTEGER = 1 << INTEGER_BITS - 1
 _LONGEST_CARRY = 112
@@ -24,12 +23,8 @@ _LONGEST_CARRY = 112
 
 
 def float_sum_shape(config: MacConfig, floats: OperandShape) -> SumShape:
-    """The fixed point that holds the longest sum of products, and one addend."""
-    products = SumShape.holding([floats.product_shape], config.max_beats * config.lanes)
-    if not config.addend:
-        return products
-    addend = _ADDEND.value_shape.span
-    return SumShape(min(products.low, addend.start), max(products.high, addend.stop) + 1)
+    """The fixed point that holds the longest sum of products."""
+    return SumShape.holding([floats.product_shape], config.max_beats * config.lanes)
 
 
 def sums_layout(config: MacConfig) -> data.StructLayout:
@@ -37,6 +32,8 @@ def sums_layout(config: MacConfig) -> data.StructLayout:
     fields: dict[str, ShapeLike] = {}
     if floats := Operands(config).floats:
         fields["real"] = float_sum_shape(config, floats).layout
+        if config.addend:
+            fields["addend"] = FP32.bits
     if config.integer_modes:
         product = _LARGEST_INTEGER**2 if "int8" in config.modes else _LARGEST_INTEGER
         bound = config.max_beats * config.lanes * product + (config.addend << FP32.bits - 1)
@@ -54,9 +51,10 @@ class _Lane(NamedTuple):
 
 
 class Cell(Staged):
-    """Sums the products of `a` and `b` up to the `last` beat, and `c` of that beat.
+    """Sums the products of `a` and `b` up to the `last` beat.
 
-    `o` is valid for one cycle, and keeps its payload until the next sum.
+    An integer sum includes `c` of that beat. A float one has it alongside, since adding it takes
+    logic that the cells share. `o` is valid for one cycle, and keeps its payload until the next.
     """
 
     def __init__(self, config: MacConfig) -> None:
@@ -98,6 +96,11 @@ class Cell(Staged):
         if summand:
             total = self.o.payload.integer
             m.d.comb += total.eq(fold(m, "integer", total.shape(), summand.added_to, valid, last))
+        if operands.floats and config.addend:
+            held, addend = Signal(FP32.bits, name="addend", reset_less=True), p.carry(self._addend)
+            m.d.comb += self.o.payload.addend.eq(held)
+            with m.If(valid & last):
+                m.d.sync += held.eq(addend)
         m.d.sync += self.o.valid.eq(valid & last)
 
     def _pick(self, a: Sequence[Struct], b: Sequence[Struct]) -> list[_Lane]:
@@ -150,8 +153,6 @@ class Cell(Staged):
         ]
         if nan_apart:
             skipped = p.reg("skipped", Cat(lane.nan for lane in lanes[::KEPT]).any())
-        if self._config.addend:
-            addend = p.reg("addend", _ADDEND.unpack(p.carry(self._addend)))
 
         p.stage("factor")
         factors: list[_Factors] = []
@@ -169,9 +170,6 @@ class Cell(Staged):
         if nan_apart:
             nan = p.reg("skipped", p.carry(skipped))
             terms.append((floats.product_shape, floats.product_shape.term(0, 0, 0, nan)))
-        if self._config.addend:
-            term = _ADDEND.value_shape.prescale(_ADDEND.value(p.carry(addend)))
-            terms.append((_ADDEND.value_shape.prescaled_shape, p.reg("addend", term)))
         return products, terms
 
     def _sum_floats(self, shape: SumShape, terms: Sequence[tuple[TermShape, Term]]) -> int:

@@ -7,6 +7,7 @@ from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data
 
 from quantloom.logic import Staged, Struct, gated, pack, resize
+from quantloom.mac.addend import add_addend
 from quantloom.mac.cell import float_sum_shape, sums_layout
 from quantloom.mac.config import MacConfig
 from quantloom.mac.floats import FP32
@@ -42,7 +43,10 @@ class Finisher(Staged):
         integer = self._saturate() if config.integer_modes else None
         real = None
         if config.float_modes or config.scales:
-            real = self._convert(self._activate(self._round(integer)))
+            rounded = self._round(integer)
+            real = self._convert(self._activate(rounded))
+            if config.float_modes and config.addend and (config.scales or config.tables):
+                real = self._keep_subnormal(rounded, real)
 
         result = integer if real is None else real
         if integer is not None and (real is not None or "relu" in config.activations):
@@ -73,6 +77,8 @@ class Finisher(Staged):
         config, p = self._config, self.p
         floats = Operands(config).floats
         shapes = [float_sum_shape(config, floats)] if floats else []
+        total = add_addend(self.m, p, shapes[0], self._sums) if floats and config.addend else None
+        shapes = [total.shape] if total else shapes
         shapes += [_INT32] if integer is not None and config.scales else []
         shape = SumShape(min(each.low for each in shapes), max(each.high for each in shapes))
 
@@ -80,17 +86,26 @@ class Finisher(Staged):
         value: ValueLike = 0
         events: ValueLike = 0
         if floats:
-            value, events = p.carry(self._sums).real.value, p.carry(self._sums).real.events
+            real = total.exact if total else p.carry(self._sums).real
+            value, events = real.value, real.events
+        is_addend = total and p.reg("is_addend", total.is_addend & ~self._is_integer())
         if integer is None or not config.scales:
-            return round_sum(p, shape, self._exact(shape, value, events))
+            result = round_sum(p, shape, self._exact(shape, value, events))
+        else:
+            is_integer, integer = self._is_integer(), p.carry(integer)
+            value = Mux(is_integer, integer.value.as_signed().shift_left(-shape.low), value)
+            saturated = p.reg("flags", gated(is_integer, integer.flags))
+            rounded = round_sum(p, shape, self._exact(shape, value, gated(~is_integer, events)))
+            p.stage("real")
+            flags = rounded.flags | p.carry(saturated)
+            result = p.reg("result", pack(RESULT, value=rounded.value, flags=flags))
+        if is_addend is None:
+            return result
 
-        is_integer = self._is_integer()
-        value = Mux(is_integer, integer.value.as_signed().shift_left(-shape.low), value)
-        saturated = p.reg("flags", gated(is_integer, integer.flags))
-        rounded = round_sum(p, shape, self._exact(shape, value, gated(~is_integer, events)))
-        p.stage("real")
-        flags = rounded.flags | p.carry(saturated)
-        return p.reg("result", pack(RESULT, value=rounded.value, flags=flags))
+        p.stage("passed")
+        passes = p.carry(is_addend) & ~(result.flags & _flags(1, 1)).any()
+        value = Mux(passes, p.carry(self._sums).addend, result.value)
+        return p.reg("result", pack(RESULT, value=value, flags=result.flags))
 
     def _exact(self, shape: SumShape, value: ValueLike, events: ValueLike) -> Struct:
         events = gated(self.p.carry(self._settings).refused, _NAN_EVENTS) | Value.cast(events)
@@ -144,6 +159,17 @@ class Finisher(Staged):
         wide = p.carry(result)
         narrowed = pack(RESULT, value=value, flags=wide.flags | _flags(overflow, 0))
         return p.reg("result", _either(self._is("output", *config.outputs), narrowed, wide))
+
+    def _keep_subnormal(self, rounded: Struct, result: Struct) -> Struct:
+        """A sum that needs no multiplier passes them times one, which flushes a tiny addend."""
+        config, p = self._config, self.p
+        p.stage("kept")
+        value = p.carry(rounded).value
+        negative, exponent, _ = FP32.split(value)
+        changed = self._is("activation", *config.tables) | self._is("output", *config.outputs)
+        changed |= self._is("activation", "relu") & negative
+        value = result.value | gated(~changed & ~exponent.any(), value)
+        return p.reg("result", pack(RESULT, value=value, flags=result.flags))
 
     def _choose(self, integer: Struct, real: Struct | None) -> Struct:
         """An integer sum stays one unless a table or a conversion was asked for."""

@@ -52,6 +52,8 @@ class TermShape:
     """The `exponent` field holds the exponent plus this, which can save its source an adder."""
     prescaled: bool = False
     """The `magnitude` field is already shifted left by the low `FINE_BITS` of `exponent`."""
+    window: range = range(WINDOW_LOW, WINDOW_HIGH)
+    """The powers of two at which a term's bits count."""
 
     @property
     def scaled_bits(self) -> int:
@@ -61,7 +63,7 @@ class TermShape:
     @property
     def span(self) -> range:
         """The powers of two, within the window, at which a term can have a bit."""
-        return range(max(self.low, WINDOW_LOW), min(self.high + self.bits, WINDOW_HIGH))
+        return range(max(self.low, self.window.start), min(self.high + self.bits, self.window.stop))
 
     @property
     def layout(self) -> data.StructLayout:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 from os import PathLike
 
 import numpy as np
@@ -16,12 +16,13 @@ from quantloom.tools.progress import progress
 from quantloom_sim.board.layout import fits, plan_layout
 from quantloom_sim.board.link import DEFAULT_TIMEOUT, Link, open_link
 from quantloom_sim.board.remote_engine import RemoteEngine
-from quantloom_sim.models.activations import activation_type, input_vectors, prepare_activations
+from quantloom_sim.models.activations import activation_type, input_vectors
 from quantloom_sim.models.format_lookup import format_of
 from quantloom_sim.models.matrix import PackedMatrix
 from quantloom_sim.models.tensor_types import TYPES
 from quantloom_sim.runners.engine_job import Bytes, Counters, EngineJob, EngineReply
-from quantloom_sim.runners.matmul import MatmulResult, checked_result
+from quantloom_sim.runners.matmul import MatmulResult, checked_result, in_parts
+from quantloom_sim.runners.matmul_operands import fit_operands
 from quantloom_sim.runners.tiles import tiles
 
 
@@ -41,8 +42,7 @@ def matmul_on_board(
     """
     formats = known_formats(format_files).values()
     format = format_of(matrix, formats)
-    input_vectors(x, matrix.columns)
-    inputs = prepare_activations(x, format.name)
+    input_vectors(x, matrix.true_shape[1])
 
     with open_link(port, timeout) as link:
         engine = RemoteEngine(link)
@@ -53,10 +53,16 @@ def matmul_on_board(
                 f"(available: {built or 'only formats that need their --format-file'})"
             )
         core = engine.core(format)
-        _check_row_length(matrix, format, core, link)
-        with progress("Multiplying", matrix.rows * len(inputs), "results", show_progress) as bar:
-            values, reply = _multiply(link, engine, format, matrix, inputs, bar.update)
-    return checked_result(matrix, format, inputs, core, values, reply, one_vector=np.ndim(x) == 1)
+
+        def run(part: PackedMatrix, vectors: NDArray[np.floating]) -> MatmulResult:
+            _check_row_length(part, format, core, link)
+            operands = fit_operands(format, part, vectors)
+            fitted = replace(part, data=operands.weights)
+            with progress("Multiplying", part.rows * len(vectors), "results", show_progress) as bar:
+                values, reply = _multiply(link, engine, format, fitted, operands.inputs, bar.update)
+            return checked_result(part, operands, core, values, reply)
+
+        return in_parts(matrix, x, run)
 
 
 def _check_row_length(matrix: PackedMatrix, format: Format, core: CoreConfig, link: Link) -> None:

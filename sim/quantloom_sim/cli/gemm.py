@@ -12,7 +12,7 @@ from quantloom_sim.cli.model_options import check_outputs
 from quantloom_sim.cli.report import Report, mismatch_report, printable, table
 from quantloom_sim.cli.units.mac import OPTIONS
 from quantloom_sim.models.arrays import load_array, save_array
-from quantloom_sim.runners.gemm import solve
+from quantloom_sim.runners.gemm import solve_in_passes
 from quantloom_sim.runners.gemm_problem import Array, GemmProblem, state_problem
 
 
@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> Report:
         sum_scale=_load(args.sum_scale),
     )
     config = problem.config(**options.given_options(args, OPTIONS))
-    result = solve(problem, config, simulation)
+    result, given = solve_in_passes(problem, config, simulation)
 
     keys = ("mismatches", "cycles", "utilization", "flags", "simulator")
     rows: list[tuple[str, object]] = [
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> Report:
         rows.append(("saved", printable(str(args.output))))
     report = Report({key: getattr(result, key) for key in keys}, table(rows))
     if mismatch := result.first_mismatch:
-        case = problem.row(mismatch.place[0])
+        case = given.row(mismatch.place[0])
         return mismatch_report(report, mismatch, partial(_save_case, case, args))
     return report
 

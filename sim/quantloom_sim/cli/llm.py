@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import logging
 import sys
 
 from quantloom.engine import DEFAULT_LATENCY
@@ -12,9 +11,10 @@ from quantloom_sim.cli.model_options import add_model, engine_options
 from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.cli.units import core
 from quantloom_sim.models.gguf_file import open_model
+from quantloom_sim.models.inspection import holding_rows
 from quantloom_sim.models.llm.generation import Generation, Platform, generate_text
 
-log = logging.getLogger(__name__)
+_NO_JSON = ("first_failure", "host_work")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,6 +47,8 @@ def run(args: argparse.Namespace) -> Report:
     model = open_model(args.model)
     given = engine_options(args, model)
     config = core.config_from(given)
+    if "buffer_bytes" not in given:
+        config = holding_rows(model, config)
     stream, unshown = sys.stderr if args.json else sys.stdout, args.prompt
 
     def show(text: str) -> None:
@@ -59,17 +61,11 @@ def run(args: argparse.Namespace) -> Report:
         model, args.prompt, args.tokens, config, latency=args.latency, on_text=show
     )
     print("\n", file=stream, flush=True)
-    if result.ops_with_tiny_inputs:
-        log.warning(
-            "in %d of the products, some activations had a Q8_0 scale that was subnormal or zero;"
-            " the divergence includes their loss of precision",
-            result.ops_with_tiny_inputs,
-        )
 
     bus_gb_s = platform.clock_mhz * config.bus_bytes / 1000
     bandwidth = min(platform.bandwidth_gb_s or bus_gb_s, bus_gb_s)
     data = {
-        **{key: value for key, value in vars(result).items() if key != "first_failure"},
+        **{key: value for key, value in vars(result).items() if key not in _NO_JSON},
         "ops_on_host": result.ops_on_host,
         "profile": [
             {"type": name, **dataclasses.asdict(work)} for name, work in result.profile.items()

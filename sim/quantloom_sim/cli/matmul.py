@@ -61,7 +61,8 @@ def run(args: argparse.Namespace) -> Report:
     x = load_array(args.input)
     if args.port is None:
         given = engine_options(args, model)
-        result = matmul(matrix, x, core.config_from(given), simulation, latency=args.latency)
+        config = core.config_for(matrix, given)
+        result = matmul(matrix, x, config, simulation, latency=args.latency)
         data = result_data(result, simulation.simulator)
         flags = {**given, "sim": simulation.simulator, "latency": args.latency}
         origin = f"simulated in {simulation.simulator}"
@@ -75,9 +76,10 @@ def run(args: argparse.Namespace) -> Report:
     save_array(args.output, result.values)
 
     data["counters"] = dataclasses.asdict(result.counters)
+    rows, columns = matrix.true_shape
     share = result.roofline_cycles / result.cycles
     lines = [
-        ("weights", f"{matrix.name}: {matrix.type}, {matrix.rows:,} x {matrix.columns:,}"),
+        ("weights", f"{matrix.name}: {matrix.type}, {rows:,} x {columns:,}"),
         ("results", f"{result.values.size:,} in {args.output}"),
         ("mismatches", result.mismatches),
         ("cycles", f"{result.cycles:,}, {origin}"),
@@ -118,8 +120,11 @@ def with_replay(
 
     def save_case(folder: Path) -> list[object]:
         vector, row = mismatch.place
-        write_matrix(folder / "row.gguf", matrix.take_rows(row, row + 1))
-        save_array(folder / "x.npy", np.atleast_2d(x)[vector])
+        rows = range(matrix.true_shape[0])
+        part = next(part for part in matrix.aligned_parts() if row in rows[part.rows])
+        row = rows[part.rows].index(row)
+        write_matrix(folder / "row.gguf", part.matrix.take_rows(row, row + 1))
+        save_array(folder / "x.npy", part.inputs(np.atleast_2d(x))[vector])
         files = ["--input", folder / "x.npy", "-o", folder / "y.npy"]
         tensor = [folder / "row.gguf", f"--tensor={matrix.name}"]
         return ["matmul", *tensor, *files, *options.option_words(flags)]

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from quantloom.engine import Core
 from quantloom.errors import InputError, choose, require_range
 from quantloom_sim.cli import generate
-from quantloom_sim.cli.options import flag_of, style_from
+from quantloom_sim.cli.options import flag_of, given_options, style_from
 from quantloom_sim.cli.report import Report
-from quantloom_sim.cli.units import unit_from
+from quantloom_sim.cli.units import core, unit_from
 from quantloom_sim.models.arrays import load_array
 from quantloom_sim.models.gguf_file import open_model
 from quantloom_sim.models.matrix import PackedMatrix
@@ -42,13 +43,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> Report:
     _check_own_data(args)
+    unit, weights = unit_from(args), _weights(args) if args.weights else None
+    if isinstance(unit, Core) and isinstance(weights, PackedMatrix):
+        unit = Core(core.config_for(weights, given_options(args, core.OPTIONS)))
     bundle = write_vectors(
-        unit_from(args),
+        unit,
         args.output,
         args.prefix,
         style_from(args),
         seed=args.seed,
-        weights=_weights(args) if args.weights else None,
+        weights=weights,
         inputs=load_array(args.input) if args.input else None,
         mode=args.mode,
     )
@@ -81,5 +85,7 @@ def _weights(args: argparse.Namespace) -> PackedMatrix | NDArray[np.generic]:
     matrix = open_model(args.weights).matrix(args.tensor, args.expert)
     if args.first_rows is None:
         return matrix
+    if matrix.true_columns:
+        raise InputError(f"the rows of {matrix.name!r} split blocks, so --first-rows cannot cut it")
     require_range("--first-rows", args.first_rows, 1, matrix.rows)
     return matrix.take_rows(0, args.first_rows)

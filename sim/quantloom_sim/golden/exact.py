@@ -1,5 +1,6 @@
 """The numeric contract: terms are summed exactly and rounded once."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,6 +61,27 @@ class ExactSums:
         return values, np.asarray(flags, np.uint8)
 
 
+def round_with_addends(
+    sums: ExactSums, addends: NDArray[np.generic]
+) -> tuple[NDArray[np.float32], Flags]:
+    """Add any float32 to each of a row of sums, outside the window, and round once."""
+    wide = addends.astype(np.float64)
+    special = ExactSums(
+        sums.limbs,
+        sums.positive_infinity | ~(wide < np.inf),
+        sums.negative_infinity | ~(wide > -np.inf),
+        sums.inexact,
+    )
+    values, flags = special.rounded()
+    places = np.flatnonzero(np.isfinite(values) & (wide != 0))
+    limbs = np.ldexp(sums.limbs.T.astype(np.float64), WINDOW_LOW + _LIMB_BITS * np.arange(3))
+    parts = np.column_stack([limbs, wide])[places].tolist()
+    totals = [math.fsum(each) for each in parts]
+    errors = [math.fsum([*each, -total]) for each, total in zip(parts, totals, strict=True)]
+    values[places] = _round_to_odd(np.array(totals), np.array(errors))
+    return values, flags
+
+
 def accumulate(terms: ArrayLike) -> ExactSums:
     """Add float64 terms along the last axis, in the window's fixed point."""
     terms = np.asarray(terms, np.float64)
@@ -103,8 +125,11 @@ def _round_limbs(limbs: NDArray[np.int64]) -> NDArray[np.float32]:
     head = np.where(high > 0, high * _LIMB, middle) * _LIMB
     tail = np.where(high > 0, (middle + (low > 0) / 2) * _LIMB, low)
     total = np.asarray(head + tail)
-    error = tail - (total - head)
-    # Rounding to odd in float64 keeps the second rounding, to float32, correct.
-    even = total.view(np.int64) % 2 == 0
-    total = np.where(even & (error != 0), np.nextafter(total, np.copysign(np.inf, error)), total)
+    total = _round_to_odd(total, tail - (total - head))
     return np.asarray(sign * total * 2.0**WINDOW_LOW, np.float32)
+
+
+def _round_to_odd(total: NDArray[np.float64], error: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Round `total + error` so in float64, which keeps a second rounding, to float32, correct."""
+    even = total.view(np.int64) % 2 == 0
+    return np.where(even & (error != 0), np.nextafter(total, np.copysign(np.inf, error)), total)

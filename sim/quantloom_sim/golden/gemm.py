@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from quantloom_sim.golden.exact import OVERFLOW, Flags, sum_terms
+from quantloom_sim.golden.exact import OVERFLOW, Flags, accumulate, round_with_addends
 
 FLOAT_DTYPES: Mapping[str, np.dtype[np.generic]] = {
     "fp16": np.dtype(np.float16),
@@ -32,10 +32,10 @@ def float_gemm(
             places = np.arange(start, min(start + step, len(values)))
             row, column = np.divmod(places, columns)
             # No operand has more than 11 significant bits, so these products are exact.
-            terms = left[row] * right[column]
-            if c is not None:
-                terms = np.column_stack([terms, c[row, column].astype(np.float64)])
-            values[places], flags[places] = sum_terms(terms)
+            sums = accumulate(left[row] * right[column])
+            values[places], flags[places] = (
+                sums.rounded() if c is None else round_with_addends(sums, c[row, column])
+            )
     return values.reshape(rows, columns), flags.reshape(rows, columns)
 
 

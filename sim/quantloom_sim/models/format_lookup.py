@@ -30,6 +30,8 @@ def format_problem(weights: Stored, formats: Iterable[Format]) -> str | None:
             f"it was written by version {weights.version} of {name},"
             f" and the description is version {format.version}"
         )
+    if isinstance(weights, Tensor):
+        weights = weights.in_stored_shape if weights.splits_blocks else weights
     if weights.columns % format.weights:
         return f"rows of {weights.columns:,} are no multiple of {name}'s block of {format.weights}"
     row_bytes = weights.columns // format.weights * format.bytes

@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
@@ -77,6 +77,10 @@ class Model:
                 raise InputError(f"tensor {name!r} is one matrix, with no experts; drop --expert")
             require_range(f"the expert of {name!r}", expert, 0, tensor.experts - 1)
         index = expert or 0
+        if tensor.splits_blocks:
+            stored = tensor.in_stored_shape
+            whole = stored.read_rows(0, stored.experts * stored.rows, self.scale(tensor, index))
+            return replace(whole, true_columns=tensor.columns)
         return tensor.read_rows(index * tensor.rows, tensor.rows, self.scale(tensor, index))
 
     def scale_tensor(self, tensor: Tensor) -> Tensor | None:

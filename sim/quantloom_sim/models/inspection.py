@@ -47,7 +47,7 @@ def why_not_run(model: Model, tensor: Tensor, config: CoreConfig) -> str | None:
     if problem := tensor.unreadable or format_problem(tensor, config.formats):
         return problem
     try:
-        config.check_shape(format_of(tensor, config.formats), tensor.columns)
+        config.check_shape(format_of(tensor, config.formats), tensor.aligned_columns)
         model.scale(tensor, expert=0)
     except InputError as error:
         return str(error)
@@ -63,7 +63,7 @@ def holding_rows(model: Model, config: CoreConfig) -> CoreConfig:
     """Return `config` with a buffer that is large enough for the model's rows."""
     for tensor in model.tensors.values():
         if not tensor.unreadable and (format := find_stored(tensor, config.formats)):
-            config = config.holding(format, tensor.columns)
+            config = config.holding(format, tensor.aligned_columns)
     return config
 
 
@@ -85,7 +85,7 @@ def _inspect(model: Model, tensor: Tensor, config: CoreConfig) -> InspectedTenso
     reason, cycles = why_not_run(model, tensor, config), None
     if reason is None:
         format = format_of(tensor, config.formats)
-        cycles = predict_cycles(config, format, tensor.rows, tensor.columns)
+        cycles = predict_cycles(config, format, tensor.rows, tensor.aligned_columns)
     return InspectedTensor(
         name=tensor.name,
         type=tensor.type,
@@ -104,7 +104,7 @@ def _needed_buffer(model: Model) -> int | None:
         format = find_stored(tensor, shipped)
         if (format or tensor.stored_as) and not tensor.unreadable:
             input_bytes = HALF_BYTES if isinstance(format, FloatFormat) else 1
-            longest = max(longest, tensor.columns * input_bytes)
+            longest = max(longest, tensor.aligned_columns * input_bytes)
     return next((size for size in BUFFER_SIZES if size >= longest), None)
 
 

@@ -89,6 +89,15 @@ class Tensor:
         return self.shape[-1]
 
     @property
+    def aligned_columns(self) -> int:
+        """The most weights in the whole blocks that hold a row."""
+        if not self.splits_blocks:
+            return self.columns
+        block = TYPES_BY_CODE[self.record.code].weights
+        longest = block - math.gcd(self.columns, block) + self.columns
+        return longest + -longest % block
+
+    @property
     def rows(self) -> int:
         """The rows of one matrix. ggml writes a matrix of one row as a vector."""
         return self.shape[-2] if len(self.shape) > 1 else 1
@@ -126,7 +135,7 @@ class Tensor:
             return "it is empty"
         if self.true_shape not in (None, self.shape):
             return f"its {TRUE_SHAPE_KEY}* key is no shape of {self.weights:,} weights"
-        if self.splits_blocks:
+        if self.splits_blocks and (self.experts > 1 or self.stored_as):
             return (
                 f"its true rows of {self.columns:,} weights start in the middle of {self.type}'s"
                 " blocks; `quantloom convert --to F16` gives it rows that the engine can read"
@@ -149,6 +158,7 @@ class Tensor:
     def read_rows(self, first: int, count: int, scale: float | None = None) -> PackedMatrix:
         """Read `count` rows; each expert's rows follow those of the one before."""
         self.require_readable()
+        assert not self.splits_blocks, "such rows are read through `in_stored_shape`"
         data = self.read_bytes(first * self.row_bytes, count * self.row_bytes).reshape(count, -1)
         return PackedMatrix(self.name, self.type, count, self.columns, data, scale, self.version)
 

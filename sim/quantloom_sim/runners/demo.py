@@ -11,7 +11,7 @@ from quantloom_sim.models.matrix import PackedMatrix
 from quantloom_sim.models.sample import sample_inputs, sample_model
 from quantloom_sim.runners.compare import Mismatch, compare
 from quantloom_sim.runners.core import CoreJob, run_core
-from quantloom_sim.runners.matmul import golden_matmul
+from quantloom_sim.runners.matmul_operands import golden_matmul
 from quantloom_sim.runners.simulation import Simulation
 
 

@@ -1,6 +1,6 @@
 """Matrix products on the simulated MAC array."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -77,7 +77,43 @@ def gemm(
 
 def solve(problem: GemmProblem, config: MacConfig, simulation: Simulation) -> GemmResult:
     """Run a problem that is already checked."""
+    return solve_in_passes(problem, config, simulation)[0]
+
+
+def solve_in_passes(
+    problem: GemmProblem, config: MacConfig, simulation: Simulation
+) -> tuple[GemmResult, GemmProblem]:
+    """Return the result, and what the array was given where it first went wrong, or else last.
+
+    Scaled sums that need the output stage go through the array again, as addends to zero.
+    """
     problem.require_support(config)
+    first = problem
+    if problem.needs_true_sums:
+        first = replace(problem, activation="none", output="wide", scales={})
+    result = _run(first, config, simulation)
+    if problem.shifts is None:
+        return result, problem
+    sums = problem.shifts.undo(result.values.reshape(len(problem.a), -1))
+    if not problem.needs_true_sums:
+        return replace(result, values=sums.reshape(problem.shape)), problem
+
+    a, b = np.zeros_like(problem.a[:, :1]), np.zeros_like(problem.b[:1])
+    second = replace(problem, a=a, b=b, c=sums, sparse=False, shifts=None)
+    finished = _run(second, config, simulation)
+    cycles = result.cycles + finished.cycles
+    whole = replace(
+        finished,
+        flag_bits=result.flag_bits | finished.flag_bits,
+        mismatches=result.mismatches + finished.mismatches,
+        first_mismatch=result.first_mismatch or finished.first_mismatch,
+        cycles=cycles,
+        utilization=result.utilization * result.cycles / cycles,
+    )
+    return whole, first if result.mismatches else second
+
+
+def _run(problem: GemmProblem, config: MacConfig, simulation: Simulation) -> GemmResult:
     tiling = Tiling(problem, config)
     operands = tiling.steps * (config.rows * config.a_lanes + config.cols * config.lanes)
     tiles_a_run = max(1, _OPERANDS_A_RUN // operands)

@@ -9,9 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from quantloom.errors import InputError, choose
 from quantloom.mac import ACTIVATIONS, MAX_PRODUCTS, MODES, OUTPUTS, MacConfig
+from quantloom.mac.config import TABLE_ACTIVATIONS
 from quantloom_sim.golden.exact import Flags
 from quantloom_sim.golden.gemm import FLOAT_DTYPES, float_gemm, integer_gemm
 from quantloom_sim.golden.output_stage import output_stage
+from quantloom_sim.runners.gemm_scaling import Shifts, fit_operands, round_operands, rounded
+from quantloom_sim.runners.magnitudes import unscaled
 from quantloom_sim.runners.sparse import require_sparse
 
 Array = NDArray[Any]
@@ -33,12 +36,20 @@ class GemmProblem:
     """Those that were given, by port name, with one factor for each column."""
     shape: tuple[int, ...]
     """D's shape. As in numpy, a vector for A or B takes one dimension away."""
+    shifts: Shifts | None = None
+    """How `a`, `b` and `c` were scaled, if they were."""
+
+    @property
+    def needs_true_sums(self) -> bool:
+        """Whether the output stage must wait until the host has undone the scaling."""
+        stage_cares = self.activation in TABLE_ACTIVATIONS or self.output != "wide"
+        return self.shifts is not None and stage_cares
 
     def config(self, **options: Any) -> MacConfig:
         """An array that has just what this problem needs, unless `options` say otherwise."""
         needs: dict[str, Any] = {
             "modes": (self.mode,),
-            "addend": self.c is not None,
+            "addend": self.c is not None or self.needs_true_sums,
             "sparse": self.sparse,
             "activations": (self.activation,),
             "outputs": (self.output,),
@@ -55,6 +66,11 @@ class GemmProblem:
                 )
         if self.c is not None and not config.addend:
             raise InputError("C needs an array generated with an addend")
+        if self.needs_true_sums and not config.addend:
+            raise InputError(
+                f"these operands must be scaled to fit {self.mode}, and then only an array with"
+                " an addend can pass their sums through its output stage"
+            )
         if self.sparse and not config.sparse:
             raise InputError("a sparse product needs an array generated as sparse")
 
@@ -68,7 +84,7 @@ class GemmProblem:
         """The problem of one row of D."""
         rows = slice(index, index + 1)
         c = None if self.c is None else self.c[rows]
-        return replace(self, a=self.a[rows], c=c, shape=(1, self.b.shape[1]))
+        return replace(self, a=self.a[rows], c=c, shape=(1, self.b.shape[1]), shifts=None)
 
 
 def state_problem(
@@ -82,15 +98,21 @@ def state_problem(
     output: str = "wide",
     scale: ArrayLike | None = None,
     sum_scale: ArrayLike | None = None,
+    rescale: bool = True,
 ) -> GemmProblem:
-    """Check the arguments of `gemm`, and round its operands."""
+    """Check the arguments of `gemm`, and bring its operands to their types.
+
+    Without `rescale` they are only rounded, and meet the hardware's limits as on its ports.
+    """
     mode = choose("mode", mode, MODES)
     left, right = _numbers("A", a), _numbers("B", b)
     shape = _result_shape(left, right)
     if sparse:
         require_sparse(right.reshape(len(right), -1))
     if mode in FLOAT_DTYPES:
-        left, right = (_rounded(name, x, mode) for name, x in (("A", left), ("B", right)))
+        for name, array in (("A", left), ("B", right)):
+            lost = np.isinf(array) & np.isnan(rounded(array, FLOAT_DTYPES[mode]))
+            _refuse(name, array, lost, f"and {mode} has no infinity")
     else:
         left = _whole("A", left, np.int8, f"{mode} mode")
         right = _whole("B", right, np.int8, f"{mode} mode", trits=mode == "ternary")
@@ -100,8 +122,13 @@ def state_problem(
     if add is not None:
         c = _numbers("C", add)
         _require_broadcast("C", c, shape, "the result's shape")
-        c = _rounded("C", c, "FP32") if mode in FLOAT_DTYPES else _whole("C", c, np.int32, "INT32")
+        c = _within_fp32("C", c) if mode in FLOAT_DTYPES else _whole("C", c, np.int32, "INT32")
         c = np.broadcast_to(c, shape).reshape(len(left), -1)
+
+    shifts = None
+    if mode in FLOAT_DTYPES:
+        fit = fit_operands if rescale else round_operands
+        left, right, c, shifts = fit(left.astype(np.float64), right.astype(np.float64), c, mode)
 
     scales = {
         name: _scale(name, given, right.shape[1])
@@ -110,14 +137,21 @@ def state_problem(
     }
     activation = choose("activation", activation, ACTIVATIONS)
     output = choose("output", output, OUTPUTS)
-    problem = GemmProblem(left, right, c, mode, sparse, activation, output, scales, shape)
+    problem = GemmProblem(left, right, c, mode, sparse, activation, output, scales, shape, shifts)
     for name in scales:
         if name not in problem.config().scales:
             raise InputError(f"{name} would have no effect: it applies to {_SCALE_USES[name]}")
+    if rescale and "sum_scale" in scales and output == "wide":
+        _require_scaled_sums_to_fit(problem)
     return problem
 
 
-_LARGEST = {"fp16": "65504", "bf16": "3.39e38", "e4m3": "448", "e5m2": "57344", "FP32": "3.4e38"}
+def _require_scaled_sums_to_fit(problem: GemmProblem) -> None:
+    """The output stage would make them infinite."""
+    sums = integer_gemm(problem.a, problem.b, problem.c)[0].astype(np.float32)
+    unscaled(sums * problem.scales["sum_scale"].astype(np.float64), np.zeros(1, np.int32))
+
+
 _SCALE_USES = {
     "scale": "int8 output",
     "sum_scale": "int8 and ternary sums on their way to gelu, silu or fp16 output",
@@ -167,20 +201,10 @@ def _refuse(name: str, array: Array, bad: NDArray[np.bool_], reason: str) -> Non
         raise InputError(f"{name}{list(place) or ''} is {array[place]!s}{others}, {reason}")
 
 
-def _rounded(name: str, array: Array, kind: str) -> Array:
-    dtype = FLOAT_DTYPES.get(kind, np.dtype(np.float32))
-    with np.errstate(over="ignore", invalid="ignore"):
-        rounded = array.astype(np.float64).astype(dtype)
-        seen = rounded.astype(np.float32)
-    too_large = np.isfinite(array) & ~np.isfinite(seen)
-    _refuse(
-        name,
-        array,
-        too_large,
-        f"too large for {kind}, which ends at {_LARGEST[kind]}; scale it down",
-    )
-    _refuse(name, array, np.isinf(array) & ~np.isinf(seen), f"and {kind} has no infinity")
-    return rounded
+def _within_fp32(name: str, array: Array) -> Array:
+    too_large = np.isfinite(array) & ~np.isfinite(rounded(array, np.dtype(np.float32)))
+    _refuse(name, array, too_large, "too large for FP32, which ends at 3.4e38")
+    return array.astype(np.float64)
 
 
 def _whole(
@@ -196,7 +220,7 @@ def _whole(
 def _scale(name: str, given: ArrayLike, columns: int) -> NDArray[np.float32]:
     array = _numbers(name, given)
     _require_broadcast(name, array, (1, columns), "one for each column")
-    factors = _rounded(name, array, "FP32")
+    factors = _within_fp32(name, array).astype(np.float32)
     _refuse(name, array, ~np.isfinite(factors), "but a scale must be finite")
     tiny = (array != 0) & (np.abs(factors) < np.finfo(np.float32).smallest_normal)
     _refuse(name, array, tiny, "which is below FP32's normal range and would count as zero")

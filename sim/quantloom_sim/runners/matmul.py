@@ -1,24 +1,21 @@
 """`Y = X @ W.T` on the simulated engine, checked against the golden model."""
 
-import functools
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from quantloom.engine import CoreConfig, EngineConfig, predict_cycles, roofline_cycles
-from quantloom.errors import InputError
-from quantloom.formats import BlockFormat, Format
 from quantloom.tools.progress import progress
-from quantloom_sim.golden.exact import OVERFLOW, Flags, flag_names
-from quantloom_sim.golden.matmul import packed_matmul
-from quantloom_sim.models.activations import input_vectors, prepare_activations
+from quantloom_sim.golden.exact import Flags, flag_names
+from quantloom_sim.models.activations import input_vectors
 from quantloom_sim.models.format_lookup import format_of
 from quantloom_sim.models.matrix import PackedMatrix
 from quantloom_sim.runners.compare import Comparison, Mismatch, compare
 from quantloom_sim.runners.engine import run_engine
-from quantloom_sim.runners.engine_job import Bytes, Counters, EngineReply, MemoryImage
-from quantloom_sim.runners.reference_weights import reference_weights
+from quantloom_sim.runners.engine_job import Counters, EngineReply, MemoryImage
+from quantloom_sim.runners.matmul_operands import Operands, fit_operands, require_shape
 from quantloom_sim.runners.simulation import Simulation
 
 
@@ -49,70 +46,74 @@ def matmul(
 ) -> MatmulResult:
     """Multiply `x` by the matrix's bytes as they are stored, in the engine's exported Verilog.
 
-    The engine is `config` (the `small` preset by default). `latency` is that of the native
-    simulator's memory, in cycles.
+    The engine is `config`: by default the `small` preset, with a buffer that holds the rows.
+    `latency` is that of the native simulator's memory, in cycles.
     """
-    config, simulation = config or CoreConfig(), simulation or Simulation()
-    format, inputs = checked_operands(matrix, x, config)
-    shape = (format, matrix.rows, matrix.columns, len(inputs))
-    image = MemoryImage.of(format, matrix.data, inputs, config.bus_bytes)
-    with progress("Simulating", predict_cycles(config, *shape), "cycles", show_progress) as bar:
-        after, reply = run_engine(EngineConfig(config), image, simulation, latency, bar.update)
-    values = image.results(after)
-    return checked_result(matrix, format, inputs, config, values, reply, one_vector=np.ndim(x) == 1)
+    core, simulation = config or holding(CoreConfig(), matrix), simulation or Simulation()
+    format = format_of(matrix, core.formats)
+
+    def run(part: PackedMatrix, vectors: NDArray[np.floating]) -> MatmulResult:
+        require_shape(core, format, part)
+        operands = fit_operands(format, part, vectors)
+        cycles = predict_cycles(core, format, part.rows, part.columns, len(vectors))
+        image = MemoryImage.of(format, operands.weights, operands.inputs, core.bus_bytes)
+        with progress("Simulating", cycles, "cycles", show_progress) as bar:
+            after, reply = run_engine(EngineConfig(core), image, simulation, latency, bar.update)
+        return checked_result(part, operands, core, image.results(after), reply)
+
+    return in_parts(matrix, x, run)
+
+
+def holding(config: CoreConfig, matrix: PackedMatrix) -> CoreConfig:
+    """Return that core with a buffer that holds the matrix's rows."""
+    longest = max(part.matrix.columns for part in matrix.aligned_parts())
+    return config.holding(format_of(matrix, config.formats), longest)
+
+
+def in_parts(
+    matrix: PackedMatrix,
+    x: ArrayLike,
+    run: Callable[[PackedMatrix, NDArray[np.floating]], MatmulResult],
+) -> MatmulResult:
+    """Have `run` multiply vectors by rows of whole blocks, and join its results."""
+    rows, columns = matrix.true_shape
+    vectors = input_vectors(x, columns)
+    values, results, first = np.empty((len(vectors), rows), np.float32), [], None
+    for part in matrix.aligned_parts():
+        results.append(result := run(part.matrix, part.inputs(vectors)))
+        values[:, part.rows] = result.values
+        if not first and (found := result.first_mismatch):
+            first = replace(found, place=(found.place[0], range(rows)[part.rows][found.place[1]]))
+    return MatmulResult(
+        values=values[0] if np.ndim(x) == 1 else values,
+        mismatches=sum(each.mismatches for each in results),
+        first_mismatch=first,
+        flags=list(dict.fromkeys(flag for each in results for flag in each.flags)),
+        cycles=sum(each.cycles for each in results),
+        roofline_cycles=sum(each.roofline_cycles for each in results),
+        counters=Counters(*map(sum, zip(*(astuple(r.counters) for r in results), strict=True))),
+    )
 
 
 def checked_result(
     matrix: PackedMatrix,
-    format: Format,
-    inputs: Bytes,
+    operands: Operands,
     config: CoreConfig,
     values: NDArray[np.float32],
     reply: EngineReply,
-    *,
-    one_vector: bool,
 ) -> MatmulResult:
     """Compare an engine's `values` [vectors, rows] with the golden model's, and then scale them."""
-    expected, expected_flags = golden_matmul(format, matrix.data, inputs)
-    comparison = _compare(values, reply.flags, expected, expected_flags)
-
-    flags = reply.flags
-    if matrix.scale is not None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            values *= np.float32(matrix.scale)
-        flags |= OVERFLOW * bool(np.isinf(values).any())
+    comparison = _compare(values, reply.flags, operands.expected, operands.expected_flags)
+    shape = matrix.rows, matrix.columns, len(values)
     return MatmulResult(
-        values=values[0] if one_vector else values,
+        values=operands.results(values),
         mismatches=comparison.mismatches,
         first_mismatch=comparison.first,
-        flags=flag_names(flags),
+        flags=flag_names(reply.flags),
         cycles=reply.cycles,
-        roofline_cycles=roofline_cycles(config, format, matrix.rows, matrix.columns, len(inputs)),
+        roofline_cycles=roofline_cycles(config, operands.format, *shape),
         counters=reply.counters,
     )
-
-
-def checked_operands(
-    matrix: PackedMatrix, x: ArrayLike, config: CoreConfig
-) -> tuple[Format, Bytes]:
-    """Return the matrix's format and the encoded inputs, or refuse what this core cannot run."""
-    format = format_of(matrix, config.formats)
-    try:
-        config.check_shape(format, matrix.columns)
-    except InputError as error:
-        raise InputError(f"cannot use tensor {matrix.name!r}: {error}") from None
-    input_vectors(x, matrix.columns)
-    return format, prepare_activations(x, format.name)
-
-
-def golden_matmul(
-    format: Format, weights: Bytes, inputs: Bytes
-) -> tuple[NDArray[np.float32], Flags]:
-    """Return the golden model's results and flags for any format, a user's too."""
-    if isinstance(format, BlockFormat):
-        split = functools.partial(reference_weights, format)
-        return packed_matmul(format.name, weights, inputs, split)
-    return packed_matmul(format.name, weights, inputs)
 
 
 def _compare(

@@ -11,11 +11,12 @@ from quantloom.engine.config import INPUT_BLOCK
 from quantloom.export.testbench import Bench
 from quantloom.formats import BlockFormat, Format
 from quantloom_sim.golden.matmul import FLOAT_TYPES
-from quantloom_sim.models.activations import prepare_activations
+from quantloom_sim.models.activations import input_vectors, prepare_activations
+from quantloom_sim.models.format_lookup import format_of
 from quantloom_sim.models.matrix import PackedMatrix
 from quantloom_sim.runners.core import CoreJob, core_beats
 from quantloom_sim.runners.engine_job import Bytes
-from quantloom_sim.runners.matmul import checked_operands, golden_matmul
+from quantloom_sim.runners.matmul_operands import fit_operands, golden_matmul, require_shape
 from quantloom_sim.runners.tiles import tiles
 from quantloom_sim.vectors.benches import check_size, stream_bench, stream_columns
 from quantloom_sim.vectors.corners import corner_blocks, corner_floats
@@ -50,12 +51,17 @@ def corner_jobs(config: CoreConfig, seed: int = 0) -> list[CoreJob]:
 
 def matrix_jobs(config: CoreConfig, matrix: PackedMatrix, x: ArrayLike) -> list[CoreJob]:
     """Return the jobs that multiply `x` by a tensor."""
-    format, inputs = checked_operands(matrix, x, config)
-    check_size(roofline_cycles(config, format, matrix.rows, matrix.columns, len(inputs)))
-    return [
-        CoreJob(format, matrix.data[rows], inputs[vectors])
-        for rows, vectors in tiles(matrix.rows, len(inputs), MAX_ROWS, config.vectors)
-    ]
+    format = format_of(matrix, config.formats)
+    x, jobs = input_vectors(x, matrix.true_shape[1]), []
+    check_size(roofline_cycles(config, format, matrix.rows, matrix.columns, len(x)))
+    for part in matrix.aligned_parts():
+        require_shape(config, format, part.matrix)
+        operands = fit_operands(format, part.matrix, part.inputs(x))
+        jobs += [
+            CoreJob(format, operands.weights[rows], operands.inputs[vectors])
+            for rows, vectors in tiles(part.matrix.rows, len(x), MAX_ROWS, config.vectors)
+        ]
+    return jobs
 
 
 def core_bench(core: Core, top: str, jobs: Sequence[CoreJob]) -> Bench:

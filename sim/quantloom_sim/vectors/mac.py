@@ -28,9 +28,8 @@ def corner_problems(config: MacConfig, seed: int = 0) -> list[GemmProblem]:
         if config.sparse:
             b = np.where(prune(rng.uniform(1, 2, b.shape)) != 0, b, np.zeros_like(b))
         c = _addends(rng, mode) if config.addend else None
-        problem = state_problem(
-            a, b, mode, add=c, sparse=config.sparse, activation=activation, output=output
-        )
+        stage = {"activation": activation, "output": output}
+        problem = state_problem(a, b, mode, add=c, sparse=config.sparse, rescale=False, **stage)
         scales = {
             name: (2.0 ** rng.uniform(-10, 4, _SIDE)).astype(np.float32)
             for name in problem.config().scales

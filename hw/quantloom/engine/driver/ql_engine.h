@@ -1,10 +1,10 @@
 /* The driver of ql_engine. Freestanding C99: it allocates nothing, and calls nothing but the
  * compiler's own arithmetic helpers.
  *
- *   ql_engine engine = {.base = (void *)0x40000000, .timeout_polls = 10000000};
+ *   ql_engine engine = {.base = (void *)0x40000000, .timeout_polls = 10000000, .coherent = 1};
  *   ql_engine_init(&engine);
- *   ql_engine_quantize_q8_0(x, inputs, columns);
- *   ql_engine_matmul(&engine, &job, &flags);
+ *   ql_engine_encode(&job, x, inputs, &exponent);
+ *   ql_engine_finish(&job, ql_engine_matmul(&engine, &job, NULL), y, exponent, 1.0f);
  *
  * One thread at a time may use an engine. */
 #ifndef QL_ENGINE_H
@@ -31,10 +31,14 @@ typedef enum {
   QL_ENGINE_WRITE_ERROR,
   QL_ENGINE_QUEUE_FULL,
   QL_ENGINE_ABORTED,
-  QL_ENGINE_BAD_INPUT /* A value is not finite, or too large for Q8_0. */
+  QL_ENGINE_BAD_INPUT, /* A value is not finite, or a vector too large or too small for Q8_0. */
+  QL_ENGINE_NOT_COHERENT, /* Set `flush` and `invalidate`, or `coherent`. */
+  QL_ENGINE_INEXACT, /* BF16 or MXFP4 terms were cut. ql_engine_finish tells if that matters. */
+  QL_ENGINE_OUT_OF_RANGE /* A result is infinite or NaN, or all are too small for FP32. */
 } ql_engine_status;
 
-/* Every hook may be NULL, and gets `base` first. Addresses are those that the engine sees. */
+/* Hooks get `base` first, and the addresses that the engine sees. Give `flush` and `invalidate`, or
+ * set `coherent`; the others may be NULL. */
 typedef struct {
   /* The registers' address, or whatever `read32` and `write32` need to reach them. */
   void *base;
@@ -44,7 +48,7 @@ typedef struct {
   /* Register access; volatile loads and stores at `base` by default. */
   uint32_t (*read32)(void *base, uint32_t offset);
   void (*write32)(void *base, uint32_t offset, uint32_t value);
-  /* Write these bytes back from the CPU's caches, and order that before later register writes. */
+  /* Write these bytes back from the CPU's caches. */
   void (*flush)(void *base, uint64_t address, uint64_t bytes);
   /* Drop these bytes from the CPU's caches. They span the gaps between the vectors' results, so
    * nothing else that the CPU writes may lie there, or share a cache line with the results. */
@@ -52,6 +56,8 @@ typedef struct {
   /* Runs between two polls: yield, or sleep. It may wake early on the interrupt, but must always
    * return in a bounded time, since not every wait ends with one. */
   void (*pause)(void *base);
+  /* Not zero if the CPU has no data cache, the buffers are uncached, or the engine snoops. */
+  int coherent;
 } ql_engine;
 
 /* results[v][r] = the dot product of row r and inputs[v], as FP32. */
@@ -103,7 +109,18 @@ void ql_engine_clear_counters(const ql_engine *engine);
 /* The bytes of one input vector, rounded up to the bus; 0 for a format that is not built in. */
 uint32_t ql_engine_input_bytes(uint32_t format, uint32_t columns);
 
-/* Encodes `count` floats, a multiple of 32, as Q8_0: 34 bytes for each 32. */
+/* Encodes one vector of the job's columns, of any magnitude, as the job's format needs it. The
+ * vector is divided by 2^exponent first, which ql_engine_finish undoes. */
+ql_engine_status ql_engine_encode(const ql_engine_job *job, const float *values, void *inputs,
+                                  int *exponent);
+
+/* Multiplies one vector's results by 2^exponent and by `scale`, which is the tensor's NAME.scale or
+ * else 1. `status` is that of ql_engine_matmul or ql_engine_wait. It is passed on, but
+ * QL_ENGINE_INEXACT only if the cut may reach a result's last bit. */
+ql_engine_status ql_engine_finish(const ql_engine_job *job, ql_engine_status status, float *results,
+                                  int exponent, float scale);
+
+/* Encodes `count` floats, a multiple of 32, as Q8_0, unscaled: 34 bytes for each 32. */
 ql_engine_status ql_engine_quantize_q8_0(const float *values, void *blocks, uint32_t count);
 
 const char *ql_engine_status_text(ql_engine_status status);

@@ -6,6 +6,8 @@ from typing import Any
 from quantloom.engine import Core, CoreConfig
 from quantloom_sim.cli.options import BUS_BYTES, LANES, PRESET, Option
 from quantloom_sim.cli.units.decoder import FORMAT_FILE, FORMATS, formats_from
+from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.runners.matmul import holding
 
 OPTIONS = (
     PRESET,
@@ -24,6 +26,12 @@ def config_from(given: Mapping[str, Any]) -> CoreConfig:
     """Return the core that the given options describe."""
     sizes = {name: given[name] for name in _SIZES if name in given}
     return CoreConfig.preset(given.get("preset", "small"), formats=formats_from(given), **sizes)
+
+
+def config_for(matrix: PackedMatrix, given: Mapping[str, Any]) -> CoreConfig:
+    """Return that core, with a buffer that holds the matrix's rows unless its size was given."""
+    config = config_from(given)
+    return config if "buffer_bytes" in given else holding(config, matrix)
 
 
 def build(given: Mapping[str, Any]) -> Core:

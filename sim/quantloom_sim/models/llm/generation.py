@@ -4,7 +4,7 @@ import codecs
 import logging
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ from quantloom.engine import CoreConfig
 from quantloom.errors import InputError, require_range
 from quantloom.tools.progress import progress
 from quantloom_sim.models.gguf_file import Model
-from quantloom_sim.models.inspection import inspect_model, speed_per_bandwidth
+from quantloom_sim.models.inspection import holding_rows, inspect_model, speed_per_bandwidth
 from quantloom_sim.models.llm.host import Host, Multiply, Product, running_host
 from quantloom_sim.models.llm.loadable import loadable
 from quantloom_sim.models.llm.offload import FailedProduct, Offload, Work
@@ -59,7 +59,7 @@ class Generation:
     first_failure: FailedProduct | None
     flags: list[str]
     ops_with_tiny_inputs: int
-    """Products in which a block of activations had a Q8_0 scale that was subnormal or zero."""
+    """Products in which an input vector was so small that it was scaled up."""
     mean_kl: float
     """Of the engine's next-token distribution from plain llama.cpp's, in nats."""
     same_top_token: int
@@ -67,6 +67,8 @@ class Generation:
     """By tensor type, summed over the generated tokens."""
     cycles_per_token: float
     tokens_per_s_per_gb_s: float | None
+    host_work: Work = field(default_factory=Work)
+    """The matrices that stayed on the host, as the cycles that fetch them. Speeds count these."""
 
     @property
     def ops_on_host(self) -> int:
@@ -75,7 +77,7 @@ class Generation:
 
     def tokens_per_s(self, platform: Platform) -> float | None:
         """Return the speed of the matrix work alone."""
-        seconds = sum(map(platform.seconds, self.profile.values()))
+        seconds = sum(map(platform.seconds, [*self.profile.values(), self.host_work]))
         return self.tokens / seconds if seconds else None
 
 
@@ -92,7 +94,7 @@ def generate_text(
 
     `on_text` gets the text as it comes. `latency` is the simulated memory's, in cycles.
     """
-    config = config or CoreConfig()
+    config = config or holding_rows(model, CoreConfig())
     if latency is not None:
         require_range("latency", latency, 1, MAX_LATENCY)
     require_range("the number of tokens", tokens, 1, MAX_TOKENS)
@@ -106,6 +108,7 @@ def generate_text(
         _read_prompt(host, context, partial(offload.multiply, profile={}), products)
 
         profile: dict[str, Work] = {}
+        offload.host_work = Work()
         decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         text, divergence, agreed, steps = "", 0.0, 0, 0
         piece: bytes | None = b""
@@ -121,6 +124,7 @@ def generate_text(
             text += more
 
     cycles = sum(work.cycles for work in profile.values()) / steps
+    fetching = offload.host_work.cycles / steps
     return Generation(
         text=text,
         prompt_tokens=len(context) + 1,
@@ -135,7 +139,8 @@ def generate_text(
         same_top_token=agreed,
         profile=profile,
         cycles_per_token=cycles,
-        tokens_per_s_per_gb_s=speed_per_bandwidth(cycles, config),
+        host_work=offload.host_work,
+        tokens_per_s_per_gb_s=speed_per_bandwidth(cycles + fetching, config),
     )
 
 

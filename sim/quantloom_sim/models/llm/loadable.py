@@ -11,8 +11,8 @@ from gguf import Keys
 from quantloom.errors import InputError
 from quantloom.formats import CATALOGUE, EXTRAS, Format
 from quantloom_sim.models.encodings import (
+    decode_weights,
     gguf_encoding,
-    read_weights,
     require_decodable,
     row_batches,
 )
@@ -39,7 +39,7 @@ def loadable(model: Model, formats: Sequence[Format]) -> Iterator[Path]:
         yield model.paths[0]
         return
     tensors = [
-        _as_floats(model, each, described) if _is_foreign(each) else OutputTensor.copy_of(each)
+        _as_floats(each, described) if _is_foreign(each) else OutputTensor.copy_of(each)
         for each in model.tensors.values()
     ]
     with tempfile.TemporaryDirectory(prefix="quantloom-") as folder:
@@ -52,9 +52,10 @@ def _is_foreign(tensor: Tensor) -> bool:
     return tensor.stored_as is not None or tensor.type == "Q2_0"
 
 
-def _as_floats(model: Model, tensor: Tensor, formats: Sequence[Format]) -> OutputTensor:
+def _as_floats(tensor: Tensor, formats: Sequence[Format]) -> OutputTensor:
+    """Without its `.scale`, which llama.cpp applies itself."""
     f32 = gguf_encoding("F32")
     batches = row_batches(np.arange(tensor.experts * tensor.rows), tensor)
-    pieces = (f32.encode(read_weights(model, tensor, rows, formats)) for rows in batches)
+    pieces = (f32.encode(decode_weights(tensor.pick_rows(rows), formats)) for rows in batches)
     row_bytes = f32.row_bytes(tensor.columns)
     return OutputTensor.of_rows(tensor.name, f32.name, tensor.shape, row_bytes, pieces)

@@ -1,6 +1,5 @@
 """Computes llama.cpp's products on the simulated engine, and keeps the accounts."""
 
-import logging
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from quantloom.engine import CoreConfig
 from quantloom.errors import InputError
-from quantloom_sim.models import activations
+from quantloom_sim.models.activations import rescale_activations
 from quantloom_sim.models.gguf_file import Model
 from quantloom_sim.models.inspection import why_not_run
 from quantloom_sim.models.llm.host import Product
@@ -47,6 +46,7 @@ class Offload:
         self._latency = latency
         self.ops_on_engine = 0
         self.left_on_host: Counter[str] = Counter()
+        self.host_work = Work()
         self.ops_with_tiny_inputs = 0
         self.mismatches = 0
         self.first_failure: FailedProduct | None = None
@@ -55,12 +55,15 @@ class Offload:
     def multiply(self, product: Product, profile: dict[str, Work]) -> NDArray[np.float32] | None:
         """Return the RTL's result and add its cost to `profile`, or return None if it cannot run.
 
-        The matrix is read without NVFP4's factor, which llama.cpp applies as a step of its own.
+        The matrix is read without its `.scale`, which llama.cpp applies as a step of its own.
         """
         tensor, x = self._model.tensor(product.tensor), product.x
         reason = why_not_run(self._model, tensor, self._config)
         if reason or x is None:
             self.left_on_host[reason or "llama.cpp multiplies by only a part of each row"] += 1
+            size = product.rows * tensor.row_bytes
+            self.host_work.weight_bytes += size
+            self.host_work.cycles += -(-size // self._config.bus_bytes)
             return None
         matrix = tensor.read_rows(product.first_row, product.rows)
         if not np.isfinite(x).all():
@@ -68,14 +71,10 @@ class Offload:
                 f"the activations that reach tensor {tensor.name!r} are not finite,"
                 " so an earlier tensor of the model is damaged"
             )
-        activations.log.addFilter(_silence)
-        try:
-            result = matmul(matrix, x, self._config, latency=self._latency, show_progress=False)
-        finally:
-            activations.log.removeFilter(_silence)
+        result = matmul(matrix, x, self._config, latency=self._latency, show_progress=False)
 
         self.ops_on_engine += 1
-        self.ops_with_tiny_inputs += bool(activations.tiny_blocks(x, matrix.type).any())
+        self.ops_with_tiny_inputs += bool((rescale_activations(x)[1] < 0).any())
         self.flags.update(result.flags)
         self.mismatches += result.mismatches
         if result.first_mismatch and not self.first_failure:
@@ -87,8 +86,3 @@ class Offload:
         work.cycles += result.cycles
         work.roofline_cycles += result.roofline_cycles
         return result.values
-
-
-def _silence(record: logging.LogRecord) -> bool:
-    """Real models have tiny activations, and a warning for each would bury the text."""
-    return False

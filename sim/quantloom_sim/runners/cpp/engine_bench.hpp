@@ -47,6 +47,7 @@ class EngineBench {
   EngineBench(Dut &dut, double stall, uint64_t seed)
       : dut_(dut), top_(dut.top), stalls_(stall > 0), memory(dut, stall, seed) {
     driver.base = this;
+    driver.coherent = 1;
     driver.timeout_polls = UINT32_MAX;
     driver.read32 = [](void *base, uint32_t offset) { return of(base).read(offset); };
     driver.write32 = [](void *base, uint32_t at, uint32_t value) { of(base).write(at, value); };

@@ -51,11 +51,24 @@ static void set_address(const ql_engine *engine, uint32_t offset, uint64_t addre
   if (QL_ENGINE_ADDR_BITS > 32) set(engine, offset + 4, (uint32_t)(address >> 32));
 }
 
-/* Volatile accesses do not order the buffers' plain ones, so the compiler must be told. */
-static void compiler_barrier(void) {
-#ifdef __GNUC__
-  __asm__ __volatile__("" ::: "memory");
+/* Orders plain accesses to the buffers against those to the registers, for the CPU and the compiler.
+ * C's own fences order only what other CPUs see, which on RISC-V and Arm leaves devices out. */
+#ifndef QL_ENGINE_FENCE
+#if !defined(__GNUC__)
+#error "define QL_ENGINE_FENCE() as this compiler's full memory and I/O fence"
+#elif defined(__riscv)
+#define QL_ENGINE_FENCE() __asm__ __volatile__("fence iorw, iorw" ::: "memory")
+#elif defined(__aarch64__) || (defined(__arm__) && (__ARM_ARCH >= 7 || __ARM_ARCH_PROFILE == 'M'))
+#define QL_ENGINE_FENCE() __asm__ __volatile__("dsb sy" ::: "memory")
+#elif defined(__x86_64__)
+#define QL_ENGINE_FENCE() __asm__ __volatile__("mfence" ::: "memory")
+#else
+#define QL_ENGINE_FENCE() __sync_synchronize()
 #endif
+#endif
+
+static int keeps_coherent(const ql_engine *engine) {
+  return engine->coherent || (engine->flush && engine->invalidate);
 }
 
 static ql_engine_status wait_until_clear(const ql_engine *engine, uint32_t status_bit) {
@@ -63,7 +76,7 @@ static ql_engine_status wait_until_clear(const ql_engine *engine, uint32_t statu
     if (polls == engine->timeout_polls) return QL_ENGINE_TIMEOUT;
     if (engine->pause) engine->pause(engine->base);
   }
-  compiler_barrier();
+  QL_ENGINE_FENCE();
   return QL_ENGINE_OK;
 }
 
@@ -103,8 +116,9 @@ static uint64_t result_span(const ql_engine_job *job) {
 }
 
 /* The engine checks jobs too, but cannot know of addresses that wrap or results that overlap. */
-static ql_engine_status check(const ql_engine_job *job) {
+static ql_engine_status check(const ql_engine *engine, const ql_engine_job *job) {
   const block_size *block = block_of(job->format);
+  if (!keeps_coherent(engine)) return QL_ENGINE_NOT_COHERENT;
   if (!block) return QL_ENGINE_BAD_FORMAT;
   if (!job->rows || !job->columns || !job->vectors || job->columns % block->weights ||
       job->columns > QL_ENGINE_BUFFER_BYTES / (is_float(block) ? block->bytes : 1u) ||
@@ -120,12 +134,13 @@ static ql_engine_status check(const ql_engine_job *job) {
 }
 
 static void flush_buffers(const ql_engine *engine, const ql_engine_job *job) {
-  compiler_barrier();
+  QL_ENGINE_FENCE();
   if (!engine->flush) return;
   engine->flush(engine->base, job->weights, weight_span(job));
   engine->flush(engine->base, job->inputs, input_span(job));
   /* Or a dirty line could later be written back over the results. */
   engine->flush(engine->base, job->results, result_span(job));
+  QL_ENGINE_FENCE();
 }
 
 /* Describes the part of `job` from this row and vector on that fits the engine. */
@@ -161,6 +176,7 @@ static ql_engine_status queue_all(const ql_engine *engine, const ql_engine_job *
 }
 
 ql_engine_status ql_engine_init(const ql_engine *engine) {
+  if (!keeps_coherent(engine)) return QL_ENGINE_NOT_COHERENT;
   if (get(engine, REG(IDENTITY)) != QL_ENGINE_IDENTITY_VALUE ||
       get(engine, REG(VERSION)) < QL_ENGINE_VERSION_VALUE ||
       get(engine, REG(SHAPE)) != QL_ENGINE_SHAPE_VALUE ||
@@ -179,18 +195,19 @@ int ql_engine_has_format(const ql_engine *engine, uint32_t format) {
 ql_engine_status ql_engine_matmul(const ql_engine *engine, const ql_engine_job *job,
                                   uint32_t *flags) {
   if (flags) *flags = 0;
-  ql_engine_status status = check(job);
+  ql_engine_status status = check(engine, job);
   if (status) return status;
   flush_buffers(engine, job);
   status = queue_all(engine, job);
   if (!status) status = ql_engine_wait(engine, flags);
   if (status) ql_engine_abort(engine);
   if (engine->invalidate) engine->invalidate(engine->base, job->results, result_span(job));
+  QL_ENGINE_FENCE();
   return status;
 }
 
 ql_engine_status ql_engine_submit(const ql_engine *engine, const ql_engine_job *job) {
-  ql_engine_status status = check(job);
+  ql_engine_status status = check(engine, job);
   if (status) return status;
   if (job->rows > QL_ENGINE_MAX_ROWS || job->vectors > QL_ENGINE_VECTORS)
     return QL_ENGINE_BAD_SHAPE;
@@ -207,7 +224,9 @@ ql_engine_status ql_engine_wait(const ql_engine *engine, uint32_t *flags) {
   if (status) return status;
   uint32_t raised = take(engine, REG(FLAGS));
   if (flags) *flags = raised;
-  return status_of(take(engine, REG(EVENTS)));
+  status = status_of(take(engine, REG(EVENTS)));
+  if (status || !raised) return status;
+  return raised == QL_ENGINE_FLAG_INEXACT ? QL_ENGINE_INEXACT : QL_ENGINE_OUT_OF_RANGE;
 }
 
 ql_engine_status ql_engine_abort(const ql_engine *engine) {
@@ -247,57 +266,6 @@ uint32_t ql_engine_input_bytes(uint32_t format, uint32_t columns) {
   return (vector_bytes(block, columns) + QL_ENGINE_BUS_BYTES - 1) & ~(QL_ENGINE_BUS_BYTES - 1u);
 }
 
-#define FP32_MAGNITUDE 0x7FFFFFFFu
-#define FP32_INFINITY 0x7F800000u
-#define FP16_INFINITY 0x7C00u
-
-typedef union {
-  float value;
-  uint32_t bits;
-} fp32;
-
-/* Rounds a finite number that is not negative to nearest even. Too large gives infinity or more. */
-static uint32_t to_fp16(float value) {
-  const int lowest_normal = 127 - 14, extra_fraction_bits = 23 - 10;
-  fp32 number = {value};
-  int exponent = (int)(number.bits >> 23), shift = extra_fraction_bits;
-  uint32_t wide = (number.bits & 0x7FFFFFu) | 0x800000u;
-  if (exponent >= lowest_normal)
-    wide += (uint32_t)(exponent - lowest_normal) << 23;
-  else
-    shift += lowest_normal - exponent;
-  if (shift > 24) return 0;
-  return (wide + (1u << (shift - 1)) - 1 + (wide >> shift & 1)) >> shift;
-}
-
-ql_engine_status ql_engine_quantize_q8_0(const float *values, void *blocks, uint32_t count) {
-  uint8_t *out = (uint8_t *)blocks;
-  if (count % INPUT_BLOCK) return QL_ENGINE_BAD_SHAPE;
-  for (; count; count -= INPUT_BLOCK, values += INPUT_BLOCK) {
-    /* Magnitudes compare like their bits, which is much faster without a floating-point unit. */
-    fp32 largest = {0};
-    for (uint32_t i = 0; i < INPUT_BLOCK; i++) {
-      fp32 number = {values[i]};
-      if ((number.bits & FP32_MAGNITUDE) > largest.bits) largest.bits = number.bits & FP32_MAGNITUDE;
-    }
-    if (largest.bits >= FP32_INFINITY) return QL_ENGINE_BAD_INPUT;
-    float scale = largest.value / 127.0f;
-    uint32_t half = to_fp16(scale);
-    if (half >= FP16_INFINITY) return QL_ENGINE_BAD_INPUT;
-    fp32 inverse = {scale != 0.0f ? 1.0f / scale : 0.0f};
-    if (inverse.bits == FP32_INFINITY) inverse.bits = 0;
-    *out++ = (uint8_t)half;
-    *out++ = (uint8_t)(half >> 8);
-    for (uint32_t i = 0; i < INPUT_BLOCK; i++) {
-      /* Halves round away from zero. Doubling is exact, where adding a half would not be. */
-      float scaled = values[i] * inverse.value;
-      int32_t halves = (int32_t)(scaled * 2.0f);
-      *out++ = (uint8_t)((halves + (halves < 0 ? -1 : 1)) / 2);
-    }
-  }
-  return QL_ENGINE_OK;
-}
-
 const char *ql_engine_status_text(ql_engine_status status) {
   switch (status) {
     case QL_ENGINE_OK: return "ok";
@@ -311,7 +279,10 @@ const char *ql_engine_status_text(ql_engine_status status) {
     case QL_ENGINE_WRITE_ERROR: return "write error";
     case QL_ENGINE_QUEUE_FULL: return "queue full";
     case QL_ENGINE_ABORTED: return "aborted";
-    case QL_ENGINE_BAD_INPUT: return "bad input";
+    case QL_ENGINE_BAD_INPUT: return "an input is not finite, or too large or small";
+    case QL_ENGINE_NOT_COHERENT: return "neither cache hooks nor `coherent` are set";
+    case QL_ENGINE_INEXACT: return "a term was too small for the accumulator";
+    case QL_ENGINE_OUT_OF_RANGE: return "a result is not finite, or too small for FP32";
   }
   return "unknown status";
 }
