@@ -4,13 +4,14 @@ import gguf
 import numpy as np
 import pytest
 
-from quantloom.board import DemoConfig
-from quantloom.engine import CoreConfig, EngineConfig
+from quantloom.core import CoreConfig
+from quantloom.engine import EngineConfig
 from quantloom.formats import find_formats
-from quantloom_sim.board.simulated import simulated_board
-from quantloom_sim.models.gguf_writer import write_matrix
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.models.sample import sample_inputs, sample_model
+from quantloom.soc import DemoConfig
+from quantloom_sim.device.simulated_board import simulated_board
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.sample import sample_inputs, sample_model
+from quantloom_sim.gguf.writer import write_matrix
 
 
 @pytest.fixture(scope="session")

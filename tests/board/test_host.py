@@ -8,14 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from quantloom.board import DemoConfig, find_board
-from quantloom.engine import CoreConfig, EngineConfig
+from quantloom.core import CoreConfig
+from quantloom.engine import EngineConfig
 from quantloom.formats import find_formats
-from quantloom_sim.board.host import matmul_on_board
-from quantloom_sim.board.link import open_link
-from quantloom_sim.board.simulated import simulated_board
-from quantloom_sim.models.sample import SAMPLE_INPUTS, SAMPLE_MODEL, sample_inputs, sample_model
-from quantloom_sim.runners import matmul as runner
+from quantloom.soc import DemoConfig, find_board
+from quantloom_sim.device.link import open_link
+from quantloom_sim.device.simulated_board import simulated_board
+from quantloom_sim.gguf.sample import SAMPLE_INPUTS, SAMPLE_MODEL, sample_inputs, sample_model
+from quantloom_sim.ops import matmul as runner
+from quantloom_sim.ops.matmul_on_board import matmul_on_board
 
 
 def assert_exact(outcome):

@@ -1,10 +1,10 @@
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from quantloom.board import BOARDS, find_board
-from quantloom.engine import MAX_ROWS, CoreConfig
+from quantloom.core import MAX_ROWS, CoreConfig
 from quantloom.formats import find_formats
-from quantloom_sim.board.layout import fits, plan_layout
+from quantloom.soc import BOARDS, find_board
+from quantloom_sim.ops.board_layout import fits, plan_layout
 
 CORES = [
     CoreConfig(find_formats("F16"), bus_bytes=bus_bytes, vectors=vectors)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from quantloom.errors import CheckFailed
-from quantloom_sim.board.link import open_link
+from quantloom_sim.device.link import open_link
 
 SHORT_TIMEOUT = ("--timeout", 2)
 DAMAGE = {

@@ -5,9 +5,10 @@ import random
 import pytest
 from amaranth.sim import Simulator
 
-from quantloom.board.memory import DemoMemory
-from quantloom.engine import CoreConfig, Engine, EngineConfig
+from quantloom.core import CoreConfig
+from quantloom.engine import Engine, EngineConfig
 from quantloom.formats import find_formats
+from quantloom.soc.memory import DemoMemory
 
 SIZE = 1024
 

@@ -7,9 +7,9 @@ import pytest
 import serial
 
 from quantloom.errors import CheckFailed
-from quantloom_sim.board.link import open_link
-from quantloom_sim.board.remote_engine import RemoteEngine
-from quantloom_sim.runners.engine_job import EngineJob
+from quantloom_sim.device.engine_job import EngineJob
+from quantloom_sim.device.link import open_link
+from quantloom_sim.device.remote_engine import RemoteEngine
 
 READ_REGISTERS, WRITE_REGISTER, READ_MEMORY, WRITE_MEMORY = 1, 2, 3, 4
 DONE, DAMAGED, UNKNOWN = 0, 1, 2

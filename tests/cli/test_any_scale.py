@@ -10,8 +10,8 @@ import pytest
 
 from quantloom import CoreConfig, InputError, MacConfig, find_formats
 from quantloom_sim import PackedMatrix, Simulation, gemm, matmul, sample_inputs, sample_model
+from quantloom_sim.gguf.writer import write_matrix
 from quantloom_sim.golden import packed_matmul, split_weights
-from quantloom_sim.models.gguf_writer import write_matrix
 
 X = sample_inputs()[:2].astype(np.float64)
 FLOATS = {"F16": np.float16, "BF16": ml_dtypes.bfloat16}

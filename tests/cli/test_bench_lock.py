@@ -1,7 +1,7 @@
 import pytest
 
-from quantloom_sim.runners.lock_bench import LOCKS, bench_locks, demonstrate
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.locks.bench import LOCKS, bench_locks, demonstrate
 
 
 def test_at_eight_cores_the_line_lock_beats_the_fair_software_locks(cli, tmp_path):

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from quantloom_sim.runners import gemm_problem
+from quantloom_sim.ops import gemm_problem
 
 SMALL = ("--rows", 1, "--cols", 1, "--lanes", 2, "--sim", "icarus")
 A = np.arange(-6, 6).reshape(3, 4)

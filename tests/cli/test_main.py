@@ -9,8 +9,8 @@ import pytest
 from quantloom.tools import programs
 from quantloom_sim.cli.main import COMMANDS
 from quantloom_sim.cli.report import table
-from quantloom_sim.models.gguf_writer import write_matrix
-from quantloom_sim.models.sample import SAMPLE_MODEL, sample_model
+from quantloom_sim.gguf.sample import SAMPLE_MODEL, sample_model
+from quantloom_sim.gguf.writer import write_matrix
 
 
 @pytest.mark.parametrize("command", COMMANDS)

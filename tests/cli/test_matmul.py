@@ -6,10 +6,10 @@ import gguf
 import numpy as np
 import pytest
 
-from quantloom_sim.models.gguf_writer import write_matrix
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.models.sample import SAMPLE_INPUTS, SAMPLE_MODEL, sample_inputs, sample_model
-from quantloom_sim.runners import matmul_operands as runner
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.sample import SAMPLE_INPUTS, SAMPLE_MODEL, sample_inputs, sample_model
+from quantloom_sim.gguf.writer import write_matrix
+from quantloom_sim.ops import matmul_operands as runner
 
 
 def matmul(cli, *words, model=SAMPLE_MODEL, tensor="Q4_K", x=SAMPLE_INPUTS):

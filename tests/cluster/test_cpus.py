@@ -7,14 +7,14 @@ import pytest
 from quantloom.cluster import ClusterConfig, CpuCluster
 from quantloom.errors import CheckFailed, InputError
 from quantloom.export import Style
-from quantloom.fpga import synthesize
+from quantloom.flow import synthesize
 from quantloom.lock import Outcome
-from quantloom_sim import firmware
-from quantloom_sim.runners.lock_bench import LOCKS, bench_locks
-from quantloom_sim.runners.program_bench import bench_programs
-from quantloom_sim.runners.programs import program_experiment, rig_for, run_program
-from quantloom_sim.runners.rig import run_experiments
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.locks import firmware
+from quantloom_sim.locks.bench import LOCKS, bench_locks
+from quantloom_sim.locks.experiments import run_experiments
+from quantloom_sim.locks.program_bench import bench_programs
+from quantloom_sim.locks.programs import program_experiment, rig_for, run_program
 
 CORES, ROUNDS = 4, 30
 RIG = rig_for(CORES)

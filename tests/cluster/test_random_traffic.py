@@ -6,11 +6,11 @@ import pytest
 
 from quantloom.cluster import ClusterConfig
 from quantloom.export.style import DEFAULT_STYLE, Style
-from quantloom_sim.benches.probed_cluster import ProbedCluster
 from quantloom_sim.golden.sections import OUTCOMES
-from quantloom_sim.runners.cluster import run_scripts
-from quantloom_sim.runners.random_traffic import RandomTraffic
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness.simulation import Simulation
+from tests.cluster.probed_cluster import ProbedCluster
+from tests.cluster.random_traffic import RandomTraffic
+from tests.cluster.scripts import run_scripts
 
 TRANSITIONS = {
     *("I>S", "I>E", "I>M", "S>E", "S>I", "E>M", "E>S", "E>I", "M>S", "M>I"),

@@ -7,11 +7,11 @@ asserts, none hangs, exposes half a section or loses an ordinary store.
 import pytest
 
 from quantloom.cluster import ClusterConfig
-from quantloom_sim.benches.probed_cluster import ProbedCluster
 from quantloom_sim.golden.sections import Request
-from quantloom_sim.runners.cluster import run_scripts
-from quantloom_sim.runners.cluster_job import Pause, Trap
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness.simulation import Simulation
+from tests.cluster.probed_cluster import ProbedCluster
+from tests.cluster.script_job import Pause, Trap
+from tests.cluster.scripts import run_scripts
 
 MAX_CYCLES, MAX_INSTRUCTIONS = 120, 12
 CLUSTER = ProbedCluster(

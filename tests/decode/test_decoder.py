@@ -8,11 +8,11 @@ from quantloom.decode import BlockDecoder, DecoderConfig
 from quantloom.errors import InputError
 from quantloom.export import to_verilog
 from quantloom.formats import CATALOGUE, F16, block_formats, find_format, find_formats
+from quantloom_sim.gguf.sample import sample_model
 from quantloom_sim.golden.groups import split_groups
 from quantloom_sim.golden.weights import split_weights
-from quantloom_sim.models.sample import sample_model
-from quantloom_sim.runners.decode import DecodeJob, run_jobs
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.decode import DecodeJob, run_jobs
 
 FAMILIES = "Q4_0,Q8_0,Q5_K,Q6_K,MXFP4,IQ2_XS,TQ1_0"
 EXTRAS = "BISE3,BISE5,PALETTE"

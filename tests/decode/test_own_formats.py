@@ -19,8 +19,8 @@ from quantloom.formats.language import (
     f16,
     ue4m3,
 )
-from quantloom_sim.runners.decode import DecodeJob, run_jobs
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.decode import DecodeJob, run_jobs
 
 
 def random_format(seed, weights, code):

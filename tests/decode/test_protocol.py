@@ -6,8 +6,8 @@ from amaranth.sim import Simulator
 
 from quantloom.decode import BlockDecoder, DecoderConfig, DecoderPipeline
 from quantloom.formats import find_formats
-from quantloom_sim.runners.simulation import Simulation
-from quantloom_sim.runners.streams import run_streams
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.harness.streams import run_streams
 
 CONFIG = DecoderConfig(find_formats("Q4_0,Q8_0"))
 Q4_0, Q8_0, NOT_BUILT_IN = 2, 8, 14

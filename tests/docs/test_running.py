@@ -14,8 +14,9 @@ from quantloom import Engine, LineLock, LockConfig
 from quantloom.tools import programs
 from quantloom.tools.files import write_texts
 from quantloom.tools.simulators import icarus, verilator
-from quantloom_sim import firmware, sample_inputs, sample_model
-from quantloom_sim.models.gguf_writer import write_matrices
+from quantloom_sim import sample_inputs, sample_model
+from quantloom_sim.gguf.writer import write_matrices
+from quantloom_sim.locks import firmware
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,15 +6,15 @@ import cocotb
 import numpy as np
 from cocotb.triggers import ClockCycles
 
-from quantloom.engine.registers import Access
-from quantloom_sim.benches import harness
-from quantloom_sim.benches.engine_driver import start_engine
+from quantloom.bus.registers import Access
+from quantloom_sim.device.engine_driver import start_engine
+from quantloom_sim.harness import in_bench
 
 LIMIT = {"timeout_time": 2, "timeout_unit": "ms"}
 
 
 async def begin(dut):
-    simulation, (registers, image, expected) = harness.request()
+    simulation, (registers, image, expected) = in_bench.request()
     driver = await start_engine(dut, registers)
     driver.stall_every_channel(simulation.stall, simulation.seed)
     driver.memory.write(image.base, image.data.tobytes())
@@ -65,7 +65,7 @@ async def the_interrupt_follows_its_enable_and_its_event(dut):
     async def irq_after(register, value):
         await driver.write(register, value)
         await ClockCycles(dut.clk, 2)
-        return harness.known(dut.irq)
+        return in_bench.known(dut.irq)
 
     await driver.command("abort")
     aborted = driver.registers["EVENTS"].mask("aborted")

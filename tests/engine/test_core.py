@@ -4,16 +4,17 @@ import re
 import numpy as np
 import pytest
 
-from quantloom.engine import Core, CoreConfig, Refusal, roofline_cycles
+from quantloom.core import Core, CoreConfig, Refusal
+from quantloom.engine import roofline_cycles
 from quantloom.errors import InputError
 from quantloom.export import to_verilog
 from quantloom.formats import BF16, F16, FloatFormat, find_format, find_formats
 from quantloom_sim.golden.exact import INEXACT, INVALID, OVERFLOW
-from quantloom_sim.runners.compare import compare
-from quantloom_sim.runners.core import CoreJob, core_beats, core_for, run_core
-from quantloom_sim.runners.matmul_operands import golden_matmul
-from quantloom_sim.runners.simulation import Simulation
-from quantloom_sim.runners.streams import run_streams
+from quantloom_sim.harness.compare import compare
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.harness.streams import run_streams
+from quantloom_sim.ops.core import CoreJob, core_beats, core_for, run_core
+from quantloom_sim.ops.matmul_operands import golden_matmul
 
 SMALL = CoreConfig()
 ICARUS, VERILATOR = Simulation("icarus"), Simulation("verilator")

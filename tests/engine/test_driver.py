@@ -8,20 +8,21 @@ import gguf
 import numpy as np
 import pytest
 
-from quantloom.engine import MAX_ROWS, CoreConfig, EngineConfig
+from quantloom.core import MAX_ROWS, CoreConfig
+from quantloom.engine import EngineConfig
 from quantloom.engine.software import software_files
 from quantloom.formats import F16, find_format, find_formats
 from quantloom.tools import programs
 from quantloom.tools.files import write_texts
-from quantloom_sim.models.activations import prepare_activations
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.models.sample import sample_inputs, sample_model
-from quantloom_sim.runners import native
-from quantloom_sim.runners.engine import driver_program
-from quantloom_sim.runners.engine_job import MemoryImage
-from quantloom_sim.runners.matmul import matmul
-from quantloom_sim.runners.matmul_operands import golden_matmul
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.device.engine import driver_program
+from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.sample import sample_inputs, sample_model
+from quantloom_sim.harness import native
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.matmul import matmul
+from quantloom_sim.ops.matmul_operands import golden_matmul
+from quantloom_sim.quantize.activations import prepare_activations
 
 CORE = CoreConfig(find_formats("Q4_0,Q4_K,F16,BF16"), vectors=2, buffer_bytes=512)
 CONFIG = EngineConfig(CORE, addr_bits=40)

@@ -6,19 +6,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from quantloom.engine import CoreConfig, EngineConfig, predict_cycles
+from quantloom.core import CoreConfig
+from quantloom.engine import EngineConfig, predict_cycles
 from quantloom.engine.software import register_page, software_files
 from quantloom.errors import CheckFailed
 from quantloom.formats import F16, find_format, find_formats
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.models.sample import sample_inputs, sample_model
-from quantloom_sim.runners.cocotb_run import run_bench
-from quantloom_sim.runners.engine import engine_for, run_engine
-from quantloom_sim.runners.engine_job import MemoryImage
-from quantloom_sim.runners.matmul import matmul
-from quantloom_sim.runners.matmul_operands import golden_matmul
-from quantloom_sim.runners.roofline import measure_roofline
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.device.engine import engine_for, run_engine
+from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.sample import sample_inputs, sample_model
+from quantloom_sim.harness.cocotb_run import run_bench
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.matmul import matmul
+from quantloom_sim.ops.matmul_operands import golden_matmul
+from quantloom_sim.ops.roofline import measure_roofline
+from tests.engine import register_bench
 
 SMALL = CoreConfig()
 TINY = CoreConfig(find_formats("Q4_0"), bus_bytes=4, vectors=2, buffer_bytes=256)
@@ -95,13 +97,12 @@ def test_the_presets_under_cocotb(preset, simulator):
 
 
 @pytest.mark.parametrize("simulator", COCOTB)
-def test_registers_and_faults_under_cocotb(simulator, random_bytes, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent)
+def test_registers_and_faults_under_cocotb(simulator, random_bytes):
     weights, inputs = random_bytes(Q4_0, 6, 128, vectors=2)
     image = MemoryImage.of(Q4_0, weights, inputs, 4, offset=1)
     engine = engine_for(EngineConfig(TINY))
     arguments = engine.registers, image, golden_matmul(Q4_0, weights, inputs)[0]
-    run_bench(engine, "register_bench", Simulation(simulator, stall=0.1), arguments)
+    run_bench(engine, register_bench, Simulation(simulator, stall=0.1), arguments)
 
 
 @pytest.mark.parametrize(("words", "prot"), [([], "2"), (["--axprot", 1], "1")])

@@ -3,13 +3,14 @@
 import numpy as np
 import pytest
 
-from quantloom.engine import MAX_ROWS, EngineConfig
+from quantloom.core import MAX_ROWS
+from quantloom.engine import EngineConfig
 from quantloom.formats import BF16, F16, block_formats, find_format
-from quantloom_sim.runners.compare import compare
-from quantloom_sim.runners.engine import run_engine
-from quantloom_sim.runners.engine_job import MemoryImage
-from quantloom_sim.runners.matmul_operands import golden_matmul
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.device.engine import run_engine
+from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.harness.compare import compare
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.matmul_operands import golden_matmul
 
 CONFIG = EngineConfig()
 CORE = CONFIG.core

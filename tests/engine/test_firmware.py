@@ -11,17 +11,18 @@ from amaranth import ClockSignal, Instance, Module, Mux, Signal
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from quantloom.engine import CoreConfig, Engine, EngineConfig
+from quantloom.core import CoreConfig
+from quantloom.engine import Engine, EngineConfig
 from quantloom.formats import find_formats
+from quantloom.lib.unit import Unit
 from quantloom.tools import programs
 from quantloom.tools.files import write_texts
-from quantloom.unit import Unit
-from quantloom_sim.models.activations import prepare_activations
-from quantloom_sim.models.sample import sample_inputs, sample_model
-from quantloom_sim.runners import native
-from quantloom_sim.runners.engine_job import MemoryImage
-from quantloom_sim.runners.matmul_operands import golden_matmul
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.gguf.sample import sample_inputs, sample_model
+from quantloom_sim.harness import native
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.matmul_operands import golden_matmul
+from quantloom_sim.quantize.activations import prepare_activations
 
 HERE = Path(__file__).parent
 REQUEST, FLOATS, IMAGE = 0x8000, 0x8100, 0x9000

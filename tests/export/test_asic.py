@@ -6,19 +6,19 @@ from amaranth import Module
 from amaranth.lib import memory
 from amaranth.lib.wiring import Out
 
+from quantloom.core import CoreConfig
 from quantloom.decode import DecoderConfig
-from quantloom.engine import CoreConfig
 from quantloom.errors import InputError
 from quantloom.export import Style, to_verilog
 from quantloom.formats import find_formats
+from quantloom.lib.unit import Unit
 from quantloom.mac import MacConfig
-from quantloom.unit import Unit
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.models.sample import sample_inputs, sample_model
-from quantloom_sim.runners.decode import decode_matrix
-from quantloom_sim.runners.gemm import solve
-from quantloom_sim.runners.matmul import matmul
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.sample import sample_inputs, sample_model
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.decode import decode_matrix
+from quantloom_sim.ops.gemm import solve
+from quantloom_sim.ops.matmul import matmul
 from quantloom_sim.vectors.mac import corner_problems
 
 

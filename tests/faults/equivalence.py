@@ -6,9 +6,9 @@ from pathlib import Path
 
 from quantloom.export import Port, ports_of
 from quantloom.export.verilog import instance, module_header
+from quantloom.lib.unit import Unit
 from quantloom.tools import conda, programs
 from quantloom.tools.cache import cached_folder
-from quantloom.unit import Unit
 from tests.faults.planting import SELECTOR, SELECTOR_BITS, Fault, run_yosys
 
 _DEEPEST_RAM = 32

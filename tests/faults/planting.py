@@ -9,10 +9,10 @@ from pathlib import Path
 
 from quantloom.export import design_sources, module_name, ports_of
 from quantloom.export.verilog import instance, module_header
+from quantloom.lib.unit import Unit
 from quantloom.tools import yowasp
 from quantloom.tools.cache import cached_folder
 from quantloom.tools.files import write_texts
-from quantloom.unit import Unit
 
 SELECTOR, SELECTOR_BITS = "fault", 16
 """The port and the plusarg that switch one fault on. Zero is none."""

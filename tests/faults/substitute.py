@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from quantloom.export.style import DEFAULT_STYLE
-from quantloom.unit import Unit
-from quantloom_sim.runners import cocotb_run, native
-from quantloom_sim.runners.engine import driver_program
+from quantloom.lib.unit import Unit
+from quantloom_sim.device.engine import driver_program
+from quantloom_sim.harness import cocotb_run, native
 
 
 class OtherDesign(Exception):

@@ -7,9 +7,9 @@ from pathlib import Path
 from quantloom.decode import BlockDecoder, DecoderConfig
 from quantloom.engine import Engine, EngineConfig
 from quantloom.formats import CATALOGUE
+from quantloom.lib.unit import Unit
 from quantloom.lock import LineLock, LockConfig
 from quantloom.mac import ACTIVATIONS, MODES, OUTPUTS, MacArray, MacConfig
-from quantloom.unit import Unit
 
 _TESTS = Path(__file__).parents[1]
 

@@ -10,18 +10,19 @@ from amaranth import Module
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from quantloom.engine import CoreConfig, EngineConfig
+from quantloom.core import CoreConfig
+from quantloom.engine import EngineConfig
 from quantloom.export import design_sources, module_name
+from quantloom.flow.devices import ICE40
 from quantloom.formats import find_formats
-from quantloom.fpga.devices import ICE40
+from quantloom.lib.unit import Unit
 from quantloom.mac import MacArray, MacConfig
 from quantloom.tools.files import write_texts
-from quantloom.unit import Unit
-from quantloom_sim.models.sample import sample_inputs, sample_model
-from quantloom_sim.runners.engine import engine_for
-from quantloom_sim.runners.gemm import gemm
-from quantloom_sim.runners.matmul import matmul
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.device.engine import engine_for
+from quantloom_sim.gguf.sample import sample_inputs, sample_model
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.gemm import gemm
+from quantloom_sim.ops.matmul import matmul
 from tests.faults.planting import run_yosys
 from tests.faults.substitute import Substitute
 

@@ -11,10 +11,10 @@ from quantloom.formats import (
     decode_split,
     find_formats,
 )
+from quantloom_sim.gguf.sample import sample_model
+from quantloom_sim.gguf.tensor_types import TYPES
 from quantloom_sim.golden.groups import split_groups
 from quantloom_sim.golden.weights import split_weights
-from quantloom_sim.models.sample import sample_model
-from quantloom_sim.models.tensor_types import TYPES
 
 
 def each(formats):

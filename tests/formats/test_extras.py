@@ -4,8 +4,8 @@ import pytest
 
 from quantloom.errors import InputError
 from quantloom.formats import EXTRAS, decode_blocks, encode_blocks, find_format
+from quantloom_sim.gguf.sample import sample_model
 from quantloom_sim.golden.weights import split_weights
-from quantloom_sim.models.sample import sample_model
 
 ONE = [0x00, 0x3C]
 # The mode of a 4 x 4 ASTC block with a weight for each texel, by the base of its weights.

@@ -5,10 +5,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from quantloom_sim.gguf.sample import sample_inputs, sample_model
 from quantloom_sim.golden.matmul import packed_matmul
 from quantloom_sim.golden.weights import split_weights
-from quantloom_sim.models.activations import prepare_activations
-from quantloom_sim.models.sample import sample_inputs, sample_model
+from quantloom_sim.quantize.activations import prepare_activations
 
 
 @pytest.mark.parametrize("type", ["Q4_1", "Q6_K", "Q8_0", "IQ4_XS"])

@@ -2,8 +2,8 @@ import gguf
 import numpy as np
 import pytest
 
+from quantloom_sim.gguf.sample import sample_model
 from quantloom_sim.golden.weights import TYPES, split_weights
-from quantloom_sim.models.sample import sample_model
 
 HALF, INFINITY, NAN = b"\x00\x38", b"\x00\x7c", b"\x01\x7e"
 IN_GGUF = [name for name in TYPES if hasattr(gguf.quants, name)]

@@ -7,7 +7,7 @@ import pytest
 
 from quantloom.errors import ToolError
 from quantloom.tools import conda, yowasp
-from quantloom_sim.models.sample import SAMPLE_INPUTS, SAMPLE_MODEL
+from quantloom_sim.gguf.sample import SAMPLE_INPUTS, SAMPLE_MODEL
 
 # The libraries that choose their code by the platform load first. Text without a named encoding
 # is an error too, since Windows would not take it for UTF-8.

@@ -8,8 +8,8 @@ import pytest
 
 from quantloom.tools import yowasp
 from quantloom.tools.cache import cached_folder
-from quantloom_sim.models.arrays import save_array
-from quantloom_sim.models.sample import SAMPLE_MODEL
+from quantloom_sim.gguf.arrays import save_array
+from quantloom_sim.gguf.sample import SAMPLE_MODEL
 
 DECODE = ("decode", SAMPLE_MODEL, "--tensor", "Q8_0", "--formats", "Q8_0", "--sim", "icarus")
 

@@ -10,7 +10,7 @@ import pytest
 from quantloom.export.ownership import RECORD
 from quantloom.tools import yowasp
 from quantloom.tools.simulators import verilator
-from quantloom_sim.models.sample import SAMPLE_MODEL
+from quantloom_sim.gguf.sample import SAMPLE_MODEL
 
 INTERRUPTED = "quantloom: interrupted"
 STOPPED = "quantloom: the icarus simulator was stopped"

@@ -70,7 +70,7 @@ def test_the_wheel_has_every_file_of_the_packages(wheel):
     }
     with zipfile.ZipFile(wheel) as archive:
         shipped = {name for name in archive.namelist() if ".dist-info/" not in name}
-    assert shipped == wanted and "quantloom_sim/models/sample/weights.gguf" in shipped
+    assert shipped == wanted and "quantloom_sim/gguf/sample/weights.gguf" in shipped
 
 
 def test_the_demo_runs(quantloom):

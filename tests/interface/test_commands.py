@@ -11,7 +11,7 @@ import pytest
 from quantloom_sim import Generation, Mismatch, Work, bench_programs, sample_inputs, sample_model
 from quantloom_sim.cli.main import COMMANDS
 from quantloom_sim.cli.report import Report, mismatch_report
-from quantloom_sim.models.gguf_writer import write_matrix
+from quantloom_sim.gguf.writer import write_matrix
 
 TENSOR = "model.gguf --tensor Q4_0 --formats Q4_0 --sim icarus -o out.npy"
 RUNS = {
@@ -71,7 +71,7 @@ def short_runs(cli, monkeypatch):
     whole = sample_model().matrix("Q4_0")
     write_matrix("model.gguf", type(whole)("Q4_0", "Q4_0", 1, 64, whole.data[:1, :36]))
     np.save("x.npy", sample_inputs()[0, :64])
-    monkeypatch.setattr("quantloom_sim.runners.roofline.ROWS", 1)
+    monkeypatch.setattr("quantloom_sim.ops.roofline.ROWS", 1)
     briefly = partial(bench_programs, rounds=1, steps=4)
     monkeypatch.setattr("quantloom_sim.cli.bench_lock.bench_programs", briefly)
     # The report is the real one. tests/models has the runs of llama.cpp.

@@ -25,7 +25,7 @@ from quantloom import (
 )
 from quantloom.export import module_name, ports_of
 from quantloom.mac import ACTIVATIONS, MODES, OUTPUTS
-from quantloom_sim import firmware
+from quantloom_sim.locks import firmware
 
 EVERY_FEATURE = MacConfig(
     MODES, 1, 2, 2, addend=True, sparse=True, activations=ACTIVATIONS, outputs=OUTPUTS

@@ -7,9 +7,9 @@ import pytest
 
 from quantloom.export import ports_of, write_bundle
 from quantloom.lock import LineLock, LockConfig, Op, Outcome
-from quantloom_sim.runners import native, packing
-from quantloom_sim.runners.lock_cycles import lock_cycles
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness import native, packing
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.locks.cycles import lock_cycles
 from quantloom_sim.vectors.benches import cycle_bench
 
 

@@ -9,7 +9,7 @@ from quantloom.cluster import Atomic
 from quantloom.cluster.cpu import ALIAS_SHIFT, EXTERNAL_IRQ, Alias, Register
 from quantloom.errors import InputError
 from quantloom.export import ports_of, write_bundle
-from quantloom.fpga import synthesize
+from quantloom.flow import synthesize
 from quantloom.lock import LineLock, LockConfig, Outcome
 from quantloom.tools import programs
 from quantloom.tools.simulators import icarus

@@ -3,9 +3,9 @@ import pytest
 
 from quantloom.mac import ACTIVATIONS, MODES, OUTPUTS, MacConfig
 from quantloom_sim.golden.gemm import FLOAT_DTYPES
-from quantloom_sim.runners.gemm import solve
-from quantloom_sim.runners.gemm_problem import state_problem
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.gemm import solve
+from quantloom_sim.ops.gemm_problem import state_problem
 
 
 @pytest.fixture

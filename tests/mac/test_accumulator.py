@@ -5,7 +5,9 @@ import pytest
 from amaranth import Module
 from amaranth.sim import Simulator
 
-from quantloom.mac import Accumulator, Rounder, TermShape
+from quantloom.arith.accumulator import Accumulator
+from quantloom.arith.rounder import Rounder
+from quantloom.arith.term import TermShape
 from quantloom_sim.golden.exact import sum_terms
 
 SHAPES = {

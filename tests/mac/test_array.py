@@ -8,8 +8,8 @@ import pytest
 
 from quantloom.mac import MODES, MacConfig
 from quantloom_sim.golden.gemm import FLOAT_DTYPES
-from quantloom_sim.runners.simulation import SIMULATORS, Simulation
-from quantloom_sim.runners.sparse import prune
+from quantloom_sim.harness.simulation import SIMULATORS, Simulation
+from quantloom_sim.quantize.sparse import prune
 
 INF, NAN = np.inf, np.nan
 QUIET_NAN = np.uint32(0x7FC00000).view(np.float32)

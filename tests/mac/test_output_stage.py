@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from quantloom.mac import ACTIVATIONS, OUTPUTS, MacConfig
-from quantloom_sim.runners.gemm import solve
-from quantloom_sim.runners.gemm_problem import state_problem
-from quantloom_sim.runners.simulation import SIMULATORS, Simulation
+from quantloom_sim.harness.simulation import SIMULATORS, Simulation
+from quantloom_sim.ops.gemm import solve
+from quantloom_sim.ops.gemm_problem import state_problem
 
 DEFINITIONS = {
     "gelu": lambda x: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,

@@ -4,13 +4,14 @@
 import numpy as np
 import pytest
 
-from quantloom.mac import MODES, Flag, MacArray, MacConfig
-from quantloom_sim.runners.gemm import gemm
-from quantloom_sim.runners.gemm_beats import Tiling
-from quantloom_sim.runners.gemm_problem import state_problem
-from quantloom_sim.runners.simulation import Simulation
-from quantloom_sim.runners.sparse import prune
-from quantloom_sim.runners.streams import run_streams
+from quantloom.arith.term import Flag
+from quantloom.mac import MODES, MacArray, MacConfig
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.harness.streams import run_streams
+from quantloom_sim.ops.gemm import gemm
+from quantloom_sim.ops.gemm_beats import Tiling
+from quantloom_sim.ops.gemm_problem import state_problem
+from quantloom_sim.quantize.sparse import prune
 
 TILE = MacConfig(("fp16", "int8", "ternary"), 4, 2, 4)
 

@@ -4,7 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
-from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.gguf.matrix import PackedMatrix
 
 
 def _add_tensor(writer, name, tensor):

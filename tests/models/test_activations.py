@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 from quantloom.errors import InputError
-from quantloom_sim.models.activations import input_vectors, prepare_activations, rescale_activations
-from quantloom_sim.models.sample import sample_inputs
+from quantloom_sim.gguf.sample import sample_inputs
+from quantloom_sim.quantize.activations import (
+    input_vectors,
+    prepare_activations,
+    rescale_activations,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 

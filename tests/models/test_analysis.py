@@ -4,8 +4,8 @@ import gguf
 import numpy as np
 import pytest
 
-from quantloom_sim.models.analysis import measure_errors
-from quantloom_sim.models.sample import SAMPLE_INPUTS, sample_inputs, sample_model
+from quantloom_sim.gguf.sample import SAMPLE_INPUTS, sample_inputs, sample_model
+from quantloom_sim.quantize.analysis import measure_errors
 
 WEIGHTS = sample_model().matrix("F32").data.view(np.float32)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from quantloom.errors import InputError
-from quantloom_sim.models.arrays import load_array, save_array
+from quantloom_sim.gguf.arrays import load_array, save_array
 
 VALUES = np.arange(-6, 6).reshape(3, 4)
 

@@ -4,11 +4,11 @@ import pytest
 
 from quantloom.errors import InputError
 from quantloom.formats import known_formats
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.sample import SAMPLE_MODEL, sample_model
 from quantloom_sim.golden.weights import split_weights
-from quantloom_sim.models.convert import convert_model
-from quantloom_sim.models.encodings import decode_weights
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.sample import SAMPLE_MODEL, sample_model
+from quantloom_sim.quantize.convert import convert_model
+from quantloom_sim.quantize.encodings import decode_weights
 
 WEIGHTS = sample_model().matrix("F32").data.view(np.float32)
 WRITABLE = "F32 F16 BF16 Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 MXFP4 TQ1_0 TQ2_0"

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from quantloom.errors import InputError
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.gguf_writer import write_matrices, write_matrix
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.models.sample import SAMPLE_INPUTS, SAMPLE_MODEL, sample_inputs, sample_model
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.sample import SAMPLE_INPUTS, SAMPLE_MODEL, sample_inputs, sample_model
+from quantloom_sim.gguf.writer import write_matrices, write_matrix
 
 SAMPLE = {name: sample_model().matrix(name) for name in sample_model().tensors}
 FEW = {name: SAMPLE[name].take_rows(0, 3) for name in ("Q4_0", "MXFP4", "F16", "Q6_K")}

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from quantloom.errors import InputError
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.gguf_writer import write_matrix
-from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.writer import write_matrix
 
 BLOCKS = np.arange(4 * 36, dtype=np.uint8).reshape(4, 36)
 TENSORS = {"first": ("Q4_0", BLOCKS), "second": np.ones((2, 3, 8), np.float16)}

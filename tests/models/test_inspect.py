@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 
-from quantloom.engine import CoreConfig, predict_cycles
+from quantloom.core import CoreConfig
+from quantloom.engine import predict_cycles
 from quantloom.formats import find_format
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.gguf_writer import write_matrices
-from quantloom_sim.models.inspection import inspect_model
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.models.sample import SAMPLE_MODEL
+from quantloom_sim.gguf.inspection import inspect_model
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.sample import SAMPLE_MODEL
+from quantloom_sim.gguf.writer import write_matrices
 
 
 def zeros(*shape):

@@ -8,11 +8,11 @@ import gguf
 import numpy as np
 import pytest
 
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.llm.generation import Platform, generate_text, kl_divergence
-from quantloom_sim.models.llm.offload import Work
-from quantloom_sim.models.sample import sample_model
-from quantloom_sim.runners import matmul as matmul_runner
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.sample import sample_model
+from quantloom_sim.llm.generation import Platform, generate_text, kl_divergence
+from quantloom_sim.llm.offload import Work
+from quantloom_sim.ops import matmul as matmul_runner
 
 WIDTH, HIDDEN, EXPERTS = 64, 256, 4
 SPECIAL = ["<unk>", "<s>", "</s>"]

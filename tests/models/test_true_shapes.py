@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from quantloom.errors import InputError
-from quantloom_sim.models.analysis import analyze_model, measure_errors
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.sample import sample_model
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.sample import sample_model
+from quantloom_sim.quantize.analysis import analyze_model, measure_errors
 
 SHAPE = (32, 384)
 KEY = "comfy.gguf.orig_shape.w"

@@ -8,11 +8,11 @@ import pytest
 
 from quantloom.errors import InputError
 from quantloom.formats import EXTRAS, find_formats
-from quantloom_sim.models.encodings import decode_weights
-from quantloom_sim.models.format_lookup import format_of
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.gguf_writer import write_matrices
-from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.gguf.format_lookup import format_of
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.writer import write_matrices
+from quantloom_sim.quantize.encodings import decode_weights
 
 KEPT = Path(__file__).with_name("data") / "storage-v1.gguf"
 LISTING = {"tensors": ["w"], "formats": ["MINE"], "format_versions": [1], "columns": [64]}

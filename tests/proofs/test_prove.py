@@ -1,9 +1,9 @@
 import pytest
 
 from quantloom.lock import LockConfig
-from quantloom_sim.proofs import proof_names, prove, solver, suite
-from quantloom_sim.proofs.faults import LOCK_FAULTS, stick
-from quantloom_sim.proofs.section import LockModel
+from quantloom_sim.locks.proofs import proof_names, prove, solver, suite
+from quantloom_sim.locks.proofs.faults import LOCK_FAULTS, stick
+from quantloom_sim.locks.proofs.section import LockModel
 
 
 def statuses(outcome):

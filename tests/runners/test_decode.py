@@ -4,9 +4,9 @@ import pytest
 from quantloom.decode import BlockDecoder, DecoderConfig
 from quantloom.errors import InputError
 from quantloom.formats import find_format
-from quantloom_sim.runners.decode import rounded
-from quantloom_sim.runners.decoder_jobs import DecodeJob, run_jobs
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.decode import rounded
+from quantloom_sim.ops.decoder_jobs import DecodeJob, run_jobs
 
 
 def test_a_difference_is_rounded_only_once():

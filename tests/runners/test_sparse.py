@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from quantloom.errors import InputError
-from quantloom_sim.runners.sparse import pack_sparse, prune
+from quantloom_sim.quantize.sparse import pack_sparse, prune
 
 
 def test_pruning_keeps_the_two_largest_and_the_earlier_of_equals():

@@ -9,10 +9,10 @@ from amaranth.lib import data, memory, stream
 from amaranth.lib.wiring import In, Out
 
 from quantloom.errors import CheckFailed, InputError
-from quantloom.pipeline import CreditFifo, Pipeline
-from quantloom.unit import Unit
-from quantloom_sim.runners.simulation import SIMULATORS, Simulation
-from quantloom_sim.runners.streams import run_streams
+from quantloom.lib.pipeline import CreditFifo, Pipeline
+from quantloom.lib.unit import Unit
+from quantloom_sim.harness.simulation import SIMULATORS, Simulation
+from quantloom_sim.harness.streams import run_streams
 
 LAYOUT = data.StructLayout({"odd": data.ArrayLayout(signed(13), 7), "tag": 1, "wide": 64})
 FLAWS = ["none", "hangs", "repeats", "changes", "withdraws", "unknown register", "unknown RAM"]

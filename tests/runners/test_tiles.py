@@ -1,8 +1,8 @@
 import numpy as np
 
 from quantloom.formats import F16
-from quantloom_sim.runners.engine_job import MemoryImage
-from quantloom_sim.runners.tiles import ALIGNED_ROWS, tiles
+from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.device.tiles import ALIGNED_ROWS, tiles
 
 
 def test_tiles_cover_the_product_once():

@@ -9,7 +9,7 @@ import pytest
 from quantloom.errors import InputError
 from quantloom.export.ownership import write_owned
 from quantloom.tools.files import replace_all, replacing
-from quantloom_sim.models.sample import SAMPLE_INPUTS, SAMPLE_MODEL
+from quantloom_sim.gguf.sample import SAMPLE_INPUTS, SAMPLE_MODEL
 
 WRITER = """
 import pathlib, sys

@@ -8,7 +8,7 @@ from quantloom import InputError, LineLock, LockConfig, MacArray, WaitQueue
 from quantloom.tools import programs
 from quantloom.tools.simulators import verilator
 from quantloom_sim import write_vectors
-from quantloom_sim.models.sample import SAMPLE_INPUTS, SAMPLE_MODEL
+from quantloom_sim.gguf.sample import SAMPLE_INPUTS, SAMPLE_MODEL
 
 ASIC = ["--target", "asic", "--reset", "async-low"]
 MAC = ["mac", "--rows", "3", "--cols", "2", "--lanes", "2", "--rounders", "2"]

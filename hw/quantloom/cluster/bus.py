@@ -8,9 +8,9 @@ from amaranth.lib import enum, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from quantloom.lib.logic import one_of
+from quantloom.lib.unit import Component
 from quantloom.lock import LockConfig
-from quantloom.logic import one_of
-from quantloom.unit import Component
 
 CTI_INCREMENTING, CTI_END_OF_BURST = 0b010, 0b111
 

@@ -13,10 +13,10 @@ from quantloom.cluster.bus import (
     lowest_bit,
     select,
 )
+from quantloom.lib.unit import Component
 from quantloom.lock import LockConfig
 from quantloom.lock.ports import CachePort, port_signature
 from quantloom.lock.shadow import Ram
-from quantloom.unit import Component
 
 
 class Mesi(enum.IntEnum, shape=2):

@@ -1,6 +1,6 @@
 """Private caches with a line lock each, and a DMA port, on one snooping bus."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from amaranth import Module, Mux, Signal
@@ -9,11 +9,11 @@ from amaranth.lib.wiring import In, Out
 
 from quantloom.cluster.bus import Bus, Wishbone, wishbone_signature
 from quantloom.cluster.cache import Atomic, Cache
-from quantloom.cluster.config import ClusterConfig
+from quantloom.cluster.config import FEWEST_CORES, ClusterConfig
+from quantloom.lib.unit import EVERYTHING, Saving, Unit
 from quantloom.lock import LineLock, Op, WaitQueue, attach_queue
 from quantloom.lock.line_lock import COUNTER_BITS, COUNTERS
 from quantloom.lock.ports import CachePort, CorePort, port_signature
-from quantloom.unit import Unit
 
 SHARED_PORT_NOTES = {
     "dma_valid": "A coherent load or store. It stands until `dma_ready`",
@@ -141,6 +141,9 @@ class Cluster(Unit):
     def constants(self) -> Mapping[str, int]:
         atomics = {f"ATOMIC_{atomic.name}": atomic.value for atomic in Atomic}
         return {**self.locks[0].constants(), **atomics}
+
+    def savings(self) -> Iterator[Saving]:
+        yield self.config.cores > FEWEST_CORES, "fewer --cores", EVERYTHING
 
     def port_notes(self) -> Mapping[str, str]:
         lock_notes = self.locks[0].port_notes()

@@ -1,6 +1,6 @@
 """Unmodified PicoRV32 cores on the cluster, reaching the lock through address aliases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -18,12 +18,12 @@ from quantloom.cluster.cluster import (
     cluster_port_signature,
     outer_members,
 )
-from quantloom.cluster.config import ClusterConfig
+from quantloom.cluster.config import FEWEST_CORES, ClusterConfig
 from quantloom.errors import require_one_of, require_range
+from quantloom.lib.unit import EVERYTHING, Component, Saving, Unit
 from quantloom.lock import Op
 from quantloom.lock.ports import CachePort
 from quantloom.lock.shipped import c_header
-from quantloom.unit import Component, Unit
 
 CPUS = ("picorv32", "none")
 
@@ -222,6 +222,9 @@ class CpuCluster(Unit):
         header = files("quantloom.cluster").joinpath("ql_cluster.h").read_text(encoding="utf-8")
         header = header.replace('"ql_lock.h"', f'"{prefix}lock.h"')
         return {**c_header(self.config, prefix), f"{prefix}cluster.h": header}
+
+    def savings(self) -> Iterator[Saving]:
+        yield self.config.cores > FEWEST_CORES, "fewer --cores", EVERYTHING
 
     def port_notes(self) -> Mapping[str, str]:
         return {

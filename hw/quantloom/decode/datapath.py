@@ -18,7 +18,7 @@ from quantloom.decode.steps import Step, steps_of
 from quantloom.decode.windows import Rings, alignment_bits, shifted
 from quantloom.formats import GROUP
 from quantloom.formats.expressions import Bit, Number
-from quantloom.pipeline import Pipeline
+from quantloom.lib.pipeline import Pipeline
 
 Taps = tuple[tuple[int, int], ...]
 """The bits of windows whose XOR is one bit of a block. With none, it is the constant 1."""

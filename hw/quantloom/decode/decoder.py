@@ -1,6 +1,6 @@
 """The decoder: alone as a pipeline of fixed latency, and behind a FIFO as a unit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from amaranth import Module, Signal
 from amaranth.lib import data, stream, wiring
@@ -11,8 +11,8 @@ from quantloom.decode.datapath import Datapath, stages
 from quantloom.decode.sequencer import Sequencer
 from quantloom.formats import is_shipped
 from quantloom.formats.reference import reference_page
-from quantloom.pipeline import CreditFifo
-from quantloom.unit import Component, Unit
+from quantloom.lib.pipeline import CreditFifo
+from quantloom.lib.unit import EVERYTHING, Component, Saving, Unit
 
 
 class DecoderPipeline(Component):
@@ -133,6 +133,11 @@ class BlockDecoder(Unit):
             constants[f"WEIGHTS_{format.name}"] = format.weights
             constants[f"BYTES_{format.name}"] = format.bytes
         return constants
+
+    def savings(self) -> Iterator[Saving]:
+        yield self.config.lanes > 16, "--lanes 16", EVERYTHING
+        yield len(self.config.formats) > 1, "fewer --formats", EVERYTHING
+        yield self.config.bus_bytes > 1, "a smaller --bus-bytes", EVERYTHING
 
     def port_notes(self) -> Mapping[str, str]:
         return {

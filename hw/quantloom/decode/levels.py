@@ -21,7 +21,7 @@ from quantloom.decode.steps import Step
 from quantloom.formats import BlockFormat
 from quantloom.formats.expressions import Number
 from quantloom.formats.formulas import tabulate
-from quantloom.unit import Component
+from quantloom.lib.unit import Component
 
 NIBBLE = 4
 _ENTRIES = 1 << NIBBLE

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from quantloom.decode.config import DecoderConfig
 from quantloom.decode.steps import step_bits
 from quantloom.decode.windows import alignment_bits, ring_row_bits
-from quantloom.unit import Component
+from quantloom.lib.unit import Component
 
 
 class Sequencer(Component):

@@ -15,7 +15,7 @@ from amaranth.lib.wiring import In, Out
 
 from quantloom.decode.config import DecoderConfig
 from quantloom.decode.memories import Ram
-from quantloom.unit import Component
+from quantloom.lib.unit import Component
 
 BLOCK_RAM_WIDTH = 36
 _SLIVER_BITS = 8

@@ -1,20 +1,7 @@
-"""The core, which multiplies by weights as they are stored, and the engine that puts it on AXI."""
+"""The engine: the core on AXI, with its registers and its C driver."""
 
-from quantloom.engine.config import MAX_ROWS, PRESETS, CoreConfig, EngineConfig
-from quantloom.engine.core import Core
+from quantloom.engine.config import EngineConfig
 from quantloom.engine.engine import Engine
-from quantloom.engine.planner import Refusal
 from quantloom.engine.timing import DEFAULT_LATENCY, predict_cycles, roofline_cycles
 
-__all__ = [
-    "DEFAULT_LATENCY",
-    "MAX_ROWS",
-    "PRESETS",
-    "Core",
-    "CoreConfig",
-    "Engine",
-    "EngineConfig",
-    "Refusal",
-    "predict_cycles",
-    "roofline_cycles",
-]
+__all__ = ["DEFAULT_LATENCY", "Engine", "EngineConfig", "predict_cycles", "roofline_cycles"]

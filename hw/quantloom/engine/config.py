@@ -1,124 +1,10 @@
-"""The parameters of the core and the engine, and their presets."""
+"""The engine's parameters."""
 
-import math
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field
 
-from quantloom.decode import DecoderConfig
-from quantloom.engine.digits import is_digit
-from quantloom.errors import InputError, choose, require_one_of, require_range
-from quantloom.formats import GROUP, FloatFormat, Format, block_formats, find_formats, is_shipped
-
-MAX_ROWS = 65_535
-"""The most rows of one job. The driver splits taller matrices."""
-
-INPUT_BLOCK = 32
-"""Block types take Q8_0 inputs: an FP16 scale, then this many signed bytes."""
-HALF_BYTES = 2
-"""The size of that scale, and of an F16 or BF16 number."""
-
-BUFFER_SIZES = tuple(1 << power for power in range(8, 18))
-
-PRESETS: dict[str, dict[str, int]] = {
-    "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1, "multipliers": 16},
-    "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2, "multipliers": 8},
-}
-
-
-@dataclass(frozen=True)
-class CoreConfig:
-    """The shape of a core. The defaults are the `small` preset."""
-
-    formats: tuple[Format, ...] = field(default_factory=find_formats)
-    """The weight types built in, as `find_formats` gives them."""
-    lanes: int = 16
-    """Block weights a cycle."""
-    bus_bytes: int = 8
-    vectors: int = 1
-    """Input vectors multiplied in one pass over the weights."""
-    buffer_bytes: int = 16_384
-    """The activation buffer of each vector, which limits the length of a row."""
-    multipliers: int = 16
-    """How many of each vector's block lanes may have a multiplier. The others take LUTs."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "formats", tuple(self.formats))
-        if not self.formats or not all(isinstance(each, Format) for each in self.formats):
-            raise InputError(
-                f"formats must be one or more results of find_formats, not {self.formats!r}"
-            )
-        require_one_of("lanes", self.lanes, (16, 32))
-        require_one_of("bus_bytes", self.bus_bytes, (4, 8, 16))
-        require_range("vectors", self.vectors, 1, 4)
-        require_one_of("buffer_bytes", self.buffer_bytes, BUFFER_SIZES)
-        require_one_of("multipliers", self.multipliers, (0, 4, 8, 16, 32))
-        _ = self.decoder  # which refuses formats that it cannot hold together
-
-    @classmethod
-    def preset(cls, name: str = "small", **changes: Any) -> "CoreConfig":
-        """Return a preset, with any fields changed."""
-        return cls(**{**PRESETS[choose("preset", name, PRESETS)], **changes})
-
-    @cached_property
-    def decoder(self) -> DecoderConfig | None:
-        """The decoder of the block types, if any is built in."""
-        formats = block_formats(self.formats)
-        most_blocks = MAX_ROWS * self.buffer_bytes // GROUP
-        if not formats:
-            return None
-        return DecoderConfig(formats, self.lanes, self.bus_bytes, most_blocks.bit_length())
-
-    @property
-    def float_formats(self) -> tuple[FloatFormat, ...]:
-        """The 16-bit float types built in."""
-        return tuple(each for each in self.formats if isinstance(each, FloatFormat))
-
-    @property
-    def float_lanes(self) -> int:
-        """Float weights a cycle: as many as the bus brings."""
-        return self.bus_bytes // HALF_BYTES if self.float_formats else 0
-
-    @property
-    def lane_multipliers(self) -> int:
-        """The block lanes of each vector that multiply. Float lanes lend theirs at no cost."""
-        if self.decoder is None or is_digit(self.decoder.ranges.q):
-            return 0
-        return min(max(self.multipliers, self.float_lanes), self.lanes)
-
-    @property
-    def fingerprint(self) -> str | None:
-        """A text that settles the hardware, or None if a format comes from outside the package."""
-        return repr(self) if all(map(is_shipped, self.formats)) else None
-
-    def max_columns(self, format: Format) -> int:
-        """Return the longest row of that type."""
-        return self.buffer_bytes // (HALF_BYTES if isinstance(format, FloatFormat) else 1)
-
-    def holding(self, format: Format, columns: int) -> "CoreConfig":
-        """Return this core with a buffer that is large enough for such a row, or the largest."""
-        core = self
-        while core.max_columns(format) < columns and core.buffer_bytes < BUFFER_SIZES[-1]:
-            core = replace(core, buffer_bytes=2 * core.buffer_bytes)
-        return core
-
-    def check_shape(self, format: Format, columns: int) -> None:
-        """Refuse weights that this core cannot run."""
-        if format not in self.formats:
-            built = ", ".join(each.name for each in self.formats)
-            raise InputError(f"type {format.name} is not built in; this core has {built}")
-        if columns > self.max_columns(format):
-            longest = self.max_columns(format) * BUFFER_SIZES[-1] // self.buffer_bytes
-            raise InputError(
-                f"a row of {columns:,} weights is longer than the {self.max_columns(format):,} "
-                f"that the activation buffer holds for {format.name}; "
-                f"--buffer-bytes can raise that as far as {longest:,}"
-            )
-        step = 1 if isinstance(format, FloatFormat) else math.lcm(format.weights, INPUT_BLOCK)
-        if columns % step:
-            raise InputError(
-                f"a row of {format.name} must be a multiple of {step} weights, not {columns:,}"
-            )
+from quantloom.bus.axi import Master
+from quantloom.core import CoreConfig
+from quantloom.errors import InputError, require_range
 
 
 @dataclass(frozen=True)
@@ -135,3 +21,8 @@ class EngineConfig:
             raise InputError(f"core must be a CoreConfig, not {self.core!r}")
         require_range("addr_bits", self.addr_bits, 16, 64)
         require_range("axprot", self.axprot, 0, 7)
+
+    @property
+    def master(self) -> Master:
+        """Its port to memory."""
+        return Master(self.addr_bits, self.core.bus_bytes, self.axprot)

@@ -1,6 +1,6 @@
 """The engine: the core behind AXI, with registers and an interrupt."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from operator import or_
 
@@ -8,17 +8,18 @@ from amaranth import Cat, Module, ResetInserter, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from quantloom.engine import axi
+from quantloom.bus import axi
+from quantloom.bus.reader import Reader
+from quantloom.bus.register_file import RegisterFile
+from quantloom.bus.registers import WINDOW_BITS, WORD_BITS
+from quantloom.bus.writer import Writer
+from quantloom.core.core import CorePipeline, core_constants
 from quantloom.engine.config import EngineConfig
-from quantloom.engine.core import CorePipeline, core_constants
 from quantloom.engine.queue import JobQueue
-from quantloom.engine.reader import Reader
-from quantloom.engine.register_file import RegisterFile
-from quantloom.engine.registers import WINDOW_BITS, WORD_BITS, register_map
+from quantloom.engine.registers import register_map
 from quantloom.engine.software import software_files
-from quantloom.engine.writer import Writer
-from quantloom.logic import gated
-from quantloom.unit import Unit
+from quantloom.lib.logic import gated
+from quantloom.lib.unit import Saving, Unit
 
 _STOP_CAUSES = ("read_error", "write_error", "aborted")
 
@@ -49,8 +50,8 @@ class Engine(Unit):
         m = Module()
         m.submodules.registers = registers = RegisterFile(self.registers)
         m.submodules.queue = queue = JobQueue(self.config, registers)
-        m.submodules.reader = reader = Reader(self.config)
-        m.submodules.writer = writer = Writer(self.config)
+        m.submodules.reader = reader = Reader(self.config.master, self.config.core)
+        m.submodules.writer = writer = Writer(self.config.master, self.config.core)
         core = CorePipeline(self.config.core)
         halt = Signal()
         m.submodules.core = ResetInserter(halt)(core)
@@ -156,6 +157,9 @@ class Engine(Unit):
     def constants(self) -> Mapping[str, int]:
         offsets = {f"REG_{name}": register.offset for name, register in self.registers.items()}
         return {**core_constants(self.config.core), "ADDR_BITS": self.config.addr_bits, **offsets}
+
+    def savings(self) -> Iterator[Saving]:
+        return self.config.core.savings()
 
     def port_notes(self) -> Mapping[str, str]:
         return {

@@ -5,13 +5,14 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from quantloom.engine.config import HALF_BYTES, INPUT_BLOCK, EngineConfig
-from quantloom.engine.planner import Planner, Refusal, plan_layout
-from quantloom.engine.reader import read_layout
-from quantloom.engine.register_file import RegisterFile
-from quantloom.engine.writer import write_layout
-from quantloom.logic import Struct
-from quantloom.unit import Component
+from quantloom.bus.reader import read_layout
+from quantloom.bus.register_file import RegisterFile
+from quantloom.bus.writer import write_layout
+from quantloom.core.config import HALF_BYTES, INPUT_BLOCK
+from quantloom.core.planner import Planner, Refusal, plan_layout
+from quantloom.engine.config import EngineConfig
+from quantloom.lib.logic import Struct
+from quantloom.lib.unit import Component
 
 _FAULTS = data.StructLayout({"format": 1, "sizes": 1, "alignment": 1})
 
@@ -40,8 +41,8 @@ class JobQueue(Component):
                 "advance": In(1),
                 "launch": Out(1),
                 "plan": Out(plan_layout(config.core)),
-                "read": Out(read_layout(config)),
-                "write": Out(write_layout(config)),
+                "read": Out(read_layout(config.master, config.core)),
+                "write": Out(write_layout(config.master, config.core)),
                 "refused": Out(_FAULTS),
                 "full": Out(1),
                 "overflow": Out(1),

@@ -7,10 +7,11 @@ from importlib import resources
 
 from tabulate import tabulate
 
+from quantloom.bus.registers import Access, Register
+from quantloom.core.core import core_constants
 from quantloom.engine.config import EngineConfig
-from quantloom.engine.core import core_constants
-from quantloom.engine.registers import VERSION, Access, Register, register_map
-from quantloom.export import DEFAULT_PREFIX
+from quantloom.engine.registers import VERSION, register_map
+from quantloom.lib.unit import DEFAULT_PREFIX
 
 _PARTS = ("jobs.c", "numbers.c")
 

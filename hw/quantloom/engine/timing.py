@@ -1,6 +1,6 @@
 """How long a matrix product takes: at best, and on the engine."""
 
-from quantloom.engine.config import HALF_BYTES, INPUT_BLOCK, MAX_ROWS, CoreConfig
+from quantloom.core.config import HALF_BYTES, INPUT_BLOCK, MAX_ROWS, CoreConfig
 from quantloom.formats import FloatFormat, Format
 
 DEFAULT_LATENCY = 30

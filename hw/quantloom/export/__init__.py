@@ -4,10 +4,9 @@ from quantloom.export.bundle import Bundle, write_bundle
 from quantloom.export.memories import Memory
 from quantloom.export.ports import Port, ports_of
 from quantloom.export.style import Style
-from quantloom.export.verilog import DEFAULT_PREFIX, design_sources, module_name, to_verilog
+from quantloom.export.verilog import design_sources, module_name, to_verilog
 
 __all__ = [
-    "DEFAULT_PREFIX",
     "Bundle",
     "Memory",
     "Port",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from quantloom.constraints import shipped_constraints
+from quantloom.export.constraints import shipped_constraints
 from quantloom.export.fusesoc import core_file
 from quantloom.export.memories import Memory
 from quantloom.export.memory_modules import memory_page, rom_hex
@@ -13,14 +13,8 @@ from quantloom.export.ownership import write_owned
 from quantloom.export.ports import CLOCK, Port, ports_of
 from quantloom.export.style import DEFAULT_STYLE, Style
 from quantloom.export.testbench import Bench, bench_verilog, idle_bench
-from quantloom.export.verilog import (
-    DEFAULT_PREFIX,
-    design_sources,
-    instance,
-    memories_of,
-    module_name,
-)
-from quantloom.unit import Unit
+from quantloom.export.verilog import design_sources, instance, memories_of, module_name
+from quantloom.lib.unit import DEFAULT_PREFIX, Unit
 
 
 @dataclass(frozen=True)

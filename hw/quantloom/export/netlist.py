@@ -22,10 +22,10 @@ from quantloom.export.memories import (
 )
 from quantloom.export.ports import CLOCK, LOW_RESET, RESET, member_name, ports_of
 from quantloom.export.style import Style
+from quantloom.lib.unit import Unit
 from quantloom.tools.cache import cached_folder
 from quantloom.tools.files import write_texts
 from quantloom.tools.yowasp import run_small_yosys, small_yosys_version
-from quantloom.unit import Unit
 
 # Amaranth's own script leaves `always @*` blocks that stay unknown in Icarus until an input moves.
 _SCRIPT = "read_rtlil unit.il; proc -norom; memory_collect; write_verilog unit.v"

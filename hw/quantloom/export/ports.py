@@ -10,7 +10,7 @@ from amaranth.hdl import ShapeLike
 from amaranth.lib import data, wiring
 
 from quantloom.export.style import DEFAULT_STYLE, Style
-from quantloom.unit import Unit
+from quantloom.lib.unit import Unit
 
 CLOCK = "clk"
 RESET = "rst"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from quantloom.export.ports import ports_of
 from quantloom.export.style import Style
 from quantloom.export.verilog import instance
-from quantloom.unit import Unit
+from quantloom.lib.unit import Unit
 
 _IDLE_CYCLES = 100
 

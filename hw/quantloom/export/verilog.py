@@ -9,9 +9,7 @@ from quantloom.export.memory_modules import memory_verilog
 from quantloom.export.netlist import Netlist, netlist_of
 from quantloom.export.ports import Port, ports_of
 from quantloom.export.style import DEFAULT_STYLE, Style
-from quantloom.unit import Unit
-
-DEFAULT_PREFIX = "ql_"
+from quantloom.lib.unit import DEFAULT_PREFIX, Unit
 
 _MAX_PREFIX_LENGTH = 64
 # Netlists mix widths and feed one bit of a vector from another, both on purpose.

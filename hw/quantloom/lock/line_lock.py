@@ -7,12 +7,12 @@ from amaranth.lib import enum
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from quantloom.lib.unit import Unit
 from quantloom.lock.config import LockConfig
 from quantloom.lock.ports import CachePort, CorePort, Op, Outcome, port_signature
 from quantloom.lock.shadow import Shadow
 from quantloom.lock.shipped import c_header, checker
 from quantloom.lock.wait_queue import WaitQueue
-from quantloom.unit import Unit
 
 COUNTERS = ("commits", "forced_ends", "wait_cycles", "hold_cycles")
 COUNTER_BITS = 32

@@ -6,8 +6,8 @@ from amaranth import Cat, Module, Mux, Shape, Signal, Value, unsigned
 from amaranth.lib import memory
 from amaranth.lib.wiring import In, Out
 
+from quantloom.lib.unit import Component
 from quantloom.lock.config import LockConfig
-from quantloom.unit import Component
 
 Ram: TypeAlias = "memory.Memory[Shape, Value]"
 

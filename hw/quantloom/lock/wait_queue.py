@@ -7,8 +7,8 @@ from operator import or_
 from amaranth import Cat, Module, Signal
 from amaranth.lib.wiring import In, Out
 
+from quantloom.lib.unit import Unit
 from quantloom.lock.config import LockConfig
-from quantloom.unit import Unit
 
 
 class WaitQueue(Unit):

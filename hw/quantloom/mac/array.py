@@ -1,7 +1,7 @@
 # amaranth: UnusedElaboratable=no
 """The MAC array."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 from amaranth import Cat, Module, Mux, Signal, Value
@@ -10,16 +10,16 @@ from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
-from quantloom.logic import Struct, pack
+from quantloom.arith.term import Flag
+from quantloom.lib.logic import Struct, pack
+from quantloom.lib.pipeline import CreditFifo, Pipeline
+from quantloom.lib.unit import EVERYTHING, LOGIC, Saving, Unit
 from quantloom.mac.cell import Cell
 from quantloom.mac.config import MacConfig
 from quantloom.mac.drain import take_turns
 from quantloom.mac.finish import Finisher, settings_layout
 from quantloom.mac.operands import Operands
 from quantloom.mac.ports import NOTES, input_layout, output_layout, selected, setting_fields
-from quantloom.mac.term import Flag
-from quantloom.pipeline import CreditFifo, Pipeline
-from quantloom.unit import Unit
 
 
 class MacArray(Unit):
@@ -63,6 +63,14 @@ class MacArray(Unit):
 
     def fingerprint(self) -> str:
         return repr(self.config)
+
+    def savings(self) -> Iterator[Saving]:
+        config = self.config
+        yield config.lanes > 1, "fewer --lanes", (*LOGIC, "dsps")
+        yield config.cells > 1, "fewer --rows or --cols", EVERYTHING
+        yield len(config.modes) > 1, "fewer --modes", LOGIC
+        yield config.rounders > 1, "--rounders 1", EVERYTHING
+        yield bool(config.scales), "no --activations and no --outputs", EVERYTHING
 
     def port_notes(self) -> Mapping[str, str]:
         return NOTES

@@ -8,13 +8,14 @@ from amaranth import Cat, Shape, Signal, Value
 from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data
 
-from quantloom.logic import Staged, Struct, gated
-from quantloom.mac.accumulator import Accumulator
-from quantloom.mac.config import GROUP, INTEGER_BITS, KEPT, MacConfig
-from quantloom.mac.floats import FP32, OperandShape
+from quantloom.arith.accumulator import Accumulator
+from quantloom.arith.floats import FP32, OperandShape
+from quantloom.arith.narrow import INTEGER_BITS
+from quantloom.arith.term import WINDOW_LOW, SumShape, Term, TermShape
+from quantloom.arith.tree import Summand, add_summands, fold
+from quantloom.lib.logic import Staged, Struct, gated
+from quantloom.mac.config import GROUP, KEPT, MacConfig
 from quantloom.mac.operands import Operands, skips_special
-from quantloom.mac.term import WINDOW_LOW, SumShape, Term, TermShape
-from quantloom.mac.tree import Summand, add_summands, fold
 
 _Factors = tuple[Value, Value]
 _LARGEST_INTEGER = 1 << INTEGER_BITS - 1

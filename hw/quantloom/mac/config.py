@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from quantloom.arith.floats import BF16, E4M3, E5M2, FP16
+from quantloom.arith.term import MAX_PRODUCTS
 from quantloom.errors import InputError, choose, require_one_of, require_range
-from quantloom.mac.floats import BF16, E4M3, E5M2, FP16
-from quantloom.mac.term import MAX_PRODUCTS
 
 # A name's place in these tuples is its code on the ports, whatever was generated.
 MODES = ("fp16", "int8", "ternary", "bf16", "e4m3", "e5m2")
@@ -14,7 +14,6 @@ OUTPUTS = ("wide", "fp16", "int8")
 
 FLOAT_TYPES = {"fp16": FP16, "bf16": BF16, "e4m3": E4M3, "e5m2": E5M2}
 TABLE_ACTIVATIONS = ("gelu", "silu")
-INTEGER_BITS = 8
 TRIT_BITS = 2
 
 GROUP = 4

@@ -6,8 +6,8 @@ from operator import or_
 
 from amaranth import Cat, Module, Signal, Value
 
-from quantloom.logic import gated
-from quantloom.pipeline import Pipeline
+from quantloom.lib.logic import gated
+from quantloom.lib.pipeline import Pipeline
 
 _LUT_INPUTS = 4
 

@@ -6,18 +6,18 @@ from amaranth import Cat, Mux, Value
 from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data
 
-from quantloom.logic import Staged, Struct, gated, pack, resize
-from quantloom.mac.addend import add_addend
+from quantloom.arith.addend import add_addend
+from quantloom.arith.floats import FP32
+from quantloom.arith.gate import look_up_gate
+from quantloom.arith.multiply import ONE, multiply
+from quantloom.arith.narrow import narrow
+from quantloom.arith.rounder import round_sum
+from quantloom.arith.term import EVENTS, RESULT, Flag, SumShape
+from quantloom.lib.logic import Staged, Struct, gated, pack, resize
 from quantloom.mac.cell import float_sum_shape, sums_layout
 from quantloom.mac.config import MacConfig
-from quantloom.mac.floats import FP32
-from quantloom.mac.gate import look_up_gate
-from quantloom.mac.multiply import ONE, multiply
-from quantloom.mac.narrow import narrow
 from quantloom.mac.operands import Operands
 from quantloom.mac.ports import selected, setting_fields
-from quantloom.mac.rounder import round_sum
-from quantloom.mac.term import EVENTS, RESULT, Flag, SumShape
 
 _INT32 = SumShape(low=0, high=FP32.bits)
 _NAN_EVENTS = EVENTS.const({"positive_infinity": 1, "negative_infinity": 1}).as_value()

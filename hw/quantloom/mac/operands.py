@@ -10,9 +10,10 @@ from amaranth import Cat, Value, signed
 from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data
 
-from quantloom.logic import Struct, gated, pack, select
-from quantloom.mac.config import FLOAT_TYPES, INTEGER_BITS, TRIT_BITS, MacConfig
-from quantloom.mac.floats import OperandShape
+from quantloom.arith.floats import OperandShape
+from quantloom.arith.narrow import INTEGER_BITS
+from quantloom.lib.logic import Struct, gated, pack, select
+from quantloom.mac.config import FLOAT_TYPES, TRIT_BITS, MacConfig
 from quantloom.mac.ports import POSITION_BITS
 
 

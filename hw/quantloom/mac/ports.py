@@ -5,19 +5,19 @@ from amaranth.hdl import ShapeLike
 from amaranth.lib import data
 from amaranth.utils import ceil_log2
 
-from quantloom.logic import Struct
+from quantloom.arith.floats import FP32
+from quantloom.arith.narrow import INTEGER_BITS
+from quantloom.arith.term import RESULT
+from quantloom.lib.logic import Struct
 from quantloom.mac.config import (
     ACTIVATIONS,
     FLOAT_TYPES,
     GROUP,
-    INTEGER_BITS,
     MODES,
     OUTPUTS,
     TRIT_BITS,
     MacConfig,
 )
-from quantloom.mac.floats import FP32
-from quantloom.mac.term import RESULT
 
 POSITION_BITS = ceil_log2(GROUP)
 

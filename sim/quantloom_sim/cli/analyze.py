@@ -9,11 +9,11 @@ from pathlib import Path
 from quantloom_sim.cli.model_options import add_format_files, add_model, add_tensor_patterns
 from quantloom_sim.cli.options import names
 from quantloom_sim.cli.report import Report, table
-from quantloom_sim.models.analysis import DEFAULT_MAX_WEIGHTS, Analysis, Errors, analyze_model
-from quantloom_sim.models.analysis_plot import plot_analysis
-from quantloom_sim.models.arrays import load_array
-from quantloom_sim.models.gguf_file import open_model
+from quantloom_sim.gguf.arrays import load_array
+from quantloom_sim.gguf.model import open_model
 from quantloom_sim.plots import check_plot_path
+from quantloom_sim.quantize.analysis import DEFAULT_MAX_WEIGHTS, Analysis, Errors, analyze_model
+from quantloom_sim.quantize.analysis_plot import plot_analysis
 
 _COLUMNS_A_TABLE = 7
 _RANKS_SHOWN = 10

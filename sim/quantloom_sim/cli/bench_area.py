@@ -6,11 +6,11 @@ import re
 from pathlib import Path
 
 from quantloom.errors import InputError, choose
-from quantloom.fpga import measure_area
-from quantloom.fpga.area import DEFAULT_SEEDS
+from quantloom.flow import measure_area
+from quantloom.flow.area import DEFAULT_SEEDS
+from quantloom.lib.unit import Unit
 from quantloom.tools.files import check_output_path, replacing
-from quantloom.unit import Unit
-from quantloom_sim.cli.area_tables import DESIGNS, area_tables
+from quantloom_sim.cli.area_table import DESIGNS, area_table
 from quantloom_sim.cli.options import names
 from quantloom_sim.cli.report import Report
 from quantloom_sim.cli.units import add_unit_arguments, unit_from
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> Report:
         _read_page(args.update)
     units = {name: build_design(name) for name in DESIGNS if name in chosen}
     runs = measure_area(units, seeds=args.seeds, jobs=args.jobs)
-    tables = area_tables(runs)
+    tables = area_table(runs)
     if args.update:
         _update_page(args.update, tables)
     return Report({"runs": [dataclasses.asdict(run) for run in runs]}, tables)

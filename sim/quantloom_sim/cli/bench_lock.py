@@ -8,12 +8,12 @@ from pathlib import Path
 from quantloom.errors import InputError
 from quantloom_sim.cli.options import add_simulation_options, names, simulation_from
 from quantloom_sim.cli.report import Report, table
+from quantloom_sim.locks import bench as lock_bench
+from quantloom_sim.locks.bench import LockRun, bench_locks
+from quantloom_sim.locks.plot import plot_locks
+from quantloom_sim.locks.program_bench import bench_programs
+from quantloom_sim.locks.programs import DEFAULT_CORES
 from quantloom_sim.plots import check_plot_path
-from quantloom_sim.runners import lock_bench
-from quantloom_sim.runners.lock_bench import LockRun, bench_locks
-from quantloom_sim.runners.lock_plot import plot_locks
-from quantloom_sim.runners.program_bench import bench_programs
-from quantloom_sim.runners.programs import DEFAULT_CORES
 
 
 def numbers(text: str) -> list[int]:

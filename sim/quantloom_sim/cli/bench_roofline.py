@@ -4,10 +4,11 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from quantloom.engine import DEFAULT_LATENCY, PRESETS
+from quantloom.core import PRESETS
+from quantloom.engine import DEFAULT_LATENCY
 from quantloom_sim.cli.report import Report, table
+from quantloom_sim.ops.roofline import measure_roofline, plot_roofline
 from quantloom_sim.plots import check_plot_path
-from quantloom_sim.runners.roofline import measure_roofline, plot_roofline
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

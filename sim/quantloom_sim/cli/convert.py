@@ -11,8 +11,8 @@ from quantloom_sim.cli.model_options import (
     megabytes,
 )
 from quantloom_sim.cli.report import Report, printable, table
-from quantloom_sim.models.convert import convert_model
-from quantloom_sim.models.gguf_file import open_model
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.quantize.convert import convert_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

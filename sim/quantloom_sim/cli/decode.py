@@ -13,11 +13,11 @@ from quantloom_sim.cli.matmul import result_data
 from quantloom_sim.cli.model_options import check_outputs, with_needed_extras
 from quantloom_sim.cli.report import Report, mismatch_report, table
 from quantloom_sim.cli.units.decoder import OPTIONS, config_from, formats_from
-from quantloom_sim.models.arrays import save_array
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.gguf_writer import write_matrix
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.runners.decode import decode_matrix, read_blocks
+from quantloom_sim.gguf.arrays import save_array
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.writer import write_matrix
+from quantloom_sim.ops.decode import decode_matrix, read_blocks
 
 _SOURCES = {
     "golden": "the golden model",

@@ -7,16 +7,16 @@ from pathlib import Path
 
 from find_libpython import find_libpython
 
-from quantloom.engine import CoreConfig
+from quantloom.core import CoreConfig
 from quantloom.export import write_bundle
 from quantloom.tools.simulators import icarus, verilator
 from quantloom_sim.cli import options
 from quantloom_sim.cli.bench_lock import runs_table
 from quantloom_sim.cli.matmul import with_replay
 from quantloom_sim.cli.report import Report, printable, table
-from quantloom_sim.runners.core import core_for
-from quantloom_sim.runners.demo import run_sample
-from quantloom_sim.runners.lock_bench import demonstrate
+from quantloom_sim.locks.bench import demonstrate
+from quantloom_sim.ops.core import core_for
+from quantloom_sim.ops.demo import run_sample
 
 log = logging.getLogger(__name__)
 

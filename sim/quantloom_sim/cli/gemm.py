@@ -11,9 +11,9 @@ from quantloom_sim.cli import options
 from quantloom_sim.cli.model_options import check_outputs
 from quantloom_sim.cli.report import Report, mismatch_report, printable, table
 from quantloom_sim.cli.units.mac import OPTIONS
-from quantloom_sim.models.arrays import load_array, save_array
-from quantloom_sim.runners.gemm import solve_in_passes
-from quantloom_sim.runners.gemm_problem import Array, GemmProblem, state_problem
+from quantloom_sim.gguf.arrays import load_array, save_array
+from quantloom_sim.ops.gemm import solve_in_passes
+from quantloom_sim.ops.gemm_problem import Array, GemmProblem, state_problem
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

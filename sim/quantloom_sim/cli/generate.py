@@ -4,7 +4,8 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from quantloom.export import DEFAULT_PREFIX, Bundle, write_bundle
+from quantloom.export import Bundle, write_bundle
+from quantloom.lib.unit import DEFAULT_PREFIX
 from quantloom_sim.cli.options import add_style_options, style_from
 from quantloom_sim.cli.report import Report, printable
 from quantloom_sim.cli.units import add_unit_arguments, unit_from

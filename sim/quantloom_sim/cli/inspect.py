@@ -10,8 +10,8 @@ from quantloom_sim.cli import options
 from quantloom_sim.cli.model_options import add_model, engine_options, megabytes
 from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.cli.units import core
-from quantloom_sim.models.gguf_file import Model, open_model
-from quantloom_sim.models.inspection import InspectedTensor, Inspection, holding_rows, inspect_model
+from quantloom_sim.gguf.inspection import InspectedTensor, Inspection, holding_rows, inspect_model
+from quantloom_sim.gguf.model import Model, open_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

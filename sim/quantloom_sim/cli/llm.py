@@ -10,9 +10,9 @@ from quantloom_sim.cli.matmul import with_replay
 from quantloom_sim.cli.model_options import add_model, engine_options
 from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.cli.units import core
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.inspection import holding_rows
-from quantloom_sim.models.llm.generation import Generation, Platform, generate_text
+from quantloom_sim.gguf.inspection import holding_rows
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.llm.generation import Generation, Platform, generate_text
 
 _NO_JSON = ("first_failure", "host_work")
 

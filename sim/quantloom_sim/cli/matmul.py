@@ -11,20 +11,20 @@ from numpy.typing import ArrayLike
 
 from quantloom.engine import DEFAULT_LATENCY
 from quantloom.errors import InputError
-from quantloom_sim.board.host import matmul_on_board
-from quantloom_sim.board.link import DEFAULT_TIMEOUT
 from quantloom_sim.cli import options
 from quantloom_sim.cli.model_options import add_model, check_outputs, engine_options
 from quantloom_sim.cli.report import Report, mismatch_report, table
 from quantloom_sim.cli.units import core
-from quantloom_sim.models.arrays import load_array, save_array
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.gguf_writer import write_matrix
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.runners.compare import Mismatch
-from quantloom_sim.runners.decode import DecodeResult
-from quantloom_sim.runners.matmul import MatmulResult, matmul
-from quantloom_sim.runners.simulation import Simulation
+from quantloom_sim.device.link import DEFAULT_TIMEOUT
+from quantloom_sim.gguf.arrays import load_array, save_array
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.gguf.writer import write_matrix
+from quantloom_sim.harness.compare import Mismatch
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.ops.decode import DecodeResult
+from quantloom_sim.ops.matmul import MatmulResult, matmul
+from quantloom_sim.ops.matmul_on_board import matmul_on_board
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

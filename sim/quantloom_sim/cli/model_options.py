@@ -12,7 +12,7 @@ from quantloom.tools.files import check_output_path
 from quantloom_sim.cli.options import given_options
 from quantloom_sim.cli.units import core
 from quantloom_sim.cli.units.decoder import FORMAT_FILE
-from quantloom_sim.models.gguf_file import Model
+from quantloom_sim.gguf.model import Model
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

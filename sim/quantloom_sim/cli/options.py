@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from quantloom.export.style import DEFAULT_STYLE, RESETS, TARGETS, Style
-from quantloom_sim.runners.simulation import SIMULATORS, Simulation
+from quantloom_sim.harness.simulation import SIMULATORS, Simulation
 
 
 class Option:

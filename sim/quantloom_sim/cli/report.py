@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tabulate import tabulate
 
 if TYPE_CHECKING:
-    from quantloom_sim.runners.compare import Mismatch
+    from quantloom_sim.harness.compare import Mismatch
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,11 +6,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from quantloom.board import BOARDS, find_board
 from quantloom.engine import Engine
 from quantloom.errors import InputError
 from quantloom.export import Style
-from quantloom.fpga import (
+from quantloom.flow import (
     DEFAULT_DEVICE,
     DEVICES,
     SubmoduleArea,
@@ -19,7 +18,8 @@ from quantloom.fpga import (
     estimate_gates,
     synthesize,
 )
-from quantloom.unit import Unit
+from quantloom.lib.unit import Unit
+from quantloom.soc import BOARDS, find_board
 from quantloom_sim.cli.options import add_style_options, given_flags, style_from
 from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.cli.units import add_unit_arguments, unit_from

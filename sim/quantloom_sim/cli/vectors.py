@@ -8,15 +8,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from quantloom.engine import Core
+from quantloom.core import Core
 from quantloom.errors import InputError, choose, require_range
 from quantloom_sim.cli import generate
 from quantloom_sim.cli.options import flag_of, given_options, style_from
 from quantloom_sim.cli.report import Report
 from quantloom_sim.cli.units import core, unit_from
-from quantloom_sim.models.arrays import load_array
-from quantloom_sim.models.gguf_file import open_model
-from quantloom_sim.models.matrix import PackedMatrix
+from quantloom_sim.gguf.arrays import load_array
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.model import open_model
 from quantloom_sim.vectors.benches import expected_file
 from quantloom_sim.vectors.bundle import write_vectors
 

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike, NDArray
 from quantloom.errors import InputError
 from quantloom.export import Port, ports_of
 from quantloom.export.testbench import Bench
-from quantloom.unit import Unit
-from quantloom_sim.runners import packing
-from quantloom_sim.runners.stream_job import AFTERWARDS, PATIENCE, stream_fields
+from quantloom.lib.unit import Unit
+from quantloom_sim.harness import packing
+from quantloom_sim.harness.stream_job import AFTERWARDS, PATIENCE, stream_fields
 
 MAX_BEATS = 1 << 20
 """Simulators hold a whole file in memory, several times over."""

@@ -5,17 +5,17 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
+from quantloom.core import Core
 from quantloom.decode import BlockDecoder
-from quantloom.engine import Core
 from quantloom.errors import InputError, require_range
-from quantloom.export import DEFAULT_PREFIX, Bundle, Style, module_name, write_bundle
+from quantloom.export import Bundle, Style, module_name, write_bundle
 from quantloom.export.style import DEFAULT_STYLE
 from quantloom.export.testbench import Bench
+from quantloom.lib.unit import DEFAULT_PREFIX, Unit
 from quantloom.lock import LineLock
 from quantloom.mac import MacArray
-from quantloom.unit import Unit
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.runners.gemm_problem import state_problem
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.ops.gemm_problem import state_problem
 from quantloom_sim.vectors import core, decoder, lock, mac
 
 _OWN_DATA = {

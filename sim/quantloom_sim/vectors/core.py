@@ -6,18 +6,19 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quantloom.engine import MAX_ROWS, Core, CoreConfig, roofline_cycles
-from quantloom.engine.config import INPUT_BLOCK
+from quantloom.core import MAX_ROWS, Core, CoreConfig
+from quantloom.core.config import INPUT_BLOCK
+from quantloom.engine import roofline_cycles
 from quantloom.export.testbench import Bench
 from quantloom.formats import BlockFormat, Format
+from quantloom_sim.device.engine_job import Bytes
+from quantloom_sim.device.tiles import tiles
+from quantloom_sim.gguf.format_lookup import format_of
+from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.golden.matmul import FLOAT_TYPES
-from quantloom_sim.models.activations import input_vectors, prepare_activations
-from quantloom_sim.models.format_lookup import format_of
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.runners.core import CoreJob, core_beats
-from quantloom_sim.runners.engine_job import Bytes
-from quantloom_sim.runners.matmul_operands import fit_operands, golden_matmul, require_shape
-from quantloom_sim.runners.tiles import tiles
+from quantloom_sim.ops.core import CoreJob, core_beats
+from quantloom_sim.ops.matmul_operands import fit_operands, golden_matmul, require_shape
+from quantloom_sim.quantize.activations import input_vectors, prepare_activations
 from quantloom_sim.vectors.benches import check_size, stream_bench, stream_columns
 from quantloom_sim.vectors.corners import corner_blocks, corner_floats
 

@@ -2,7 +2,7 @@
 
 from quantloom.export.testbench import Bench
 from quantloom.lock import LineLock
-from quantloom_sim.runners.lock_cycles import lock_cycles
+from quantloom_sim.locks.cycles import lock_cycles
 from quantloom_sim.vectors.benches import cycle_bench
 
 

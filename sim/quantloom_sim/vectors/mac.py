@@ -9,9 +9,9 @@ import numpy as np
 from quantloom.export.testbench import Bench
 from quantloom.mac import MacArray, MacConfig
 from quantloom_sim.golden.gemm import FLOAT_DTYPES
-from quantloom_sim.runners.gemm_beats import Tiling
-from quantloom_sim.runners.gemm_problem import Array, GemmProblem, state_problem
-from quantloom_sim.runners.sparse import prune
+from quantloom_sim.ops.gemm_beats import Tiling
+from quantloom_sim.ops.gemm_problem import Array, GemmProblem, state_problem
+from quantloom_sim.quantize.sparse import prune
 from quantloom_sim.vectors.benches import check_size, stream_bench, stream_columns
 from quantloom_sim.vectors.corners import corner_floats
 

@@ -6,7 +6,7 @@ import pkgutil
 from types import ModuleType
 
 from quantloom.errors import InputError, choose
-from quantloom.unit import Unit
+from quantloom.lib.unit import Unit
 from quantloom_sim.cli.options import Option, add_options, given_options
 
 UNITS = tuple(module.name for module in pkgutil.iter_modules(__path__))

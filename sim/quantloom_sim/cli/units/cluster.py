@@ -5,7 +5,7 @@ from typing import Any
 
 from quantloom.cluster import CPUS, Cluster, ClusterConfig, CpuCluster
 from quantloom.errors import choose
-from quantloom.unit import Unit
+from quantloom.lib.unit import Unit
 from quantloom_sim.cli.options import Option
 from quantloom_sim.cli.units import lock
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from quantloom.engine import Core, CoreConfig
+from quantloom.core import Core, CoreConfig
 from quantloom_sim.cli.options import BUS_BYTES, LANES, PRESET, Option
 from quantloom_sim.cli.units.decoder import FORMAT_FILE, FORMATS, formats_from
-from quantloom_sim.models.matrix import PackedMatrix
-from quantloom_sim.runners.matmul import holding
+from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.ops.matmul import holding
 
 OPTIONS = (
     PRESET,

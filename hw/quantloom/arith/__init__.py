@@ -1,0 +1,1 @@
+"""Exact arithmetic: terms, their alignment and sum, rounding, and float operations."""

@@ -1,0 +1,116 @@
+"""The exact accumulator."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import or_
+
+from amaranth import Cat, Module, Signal, Value, signed, unsigned
+from amaranth.lib import data, stream
+from amaranth.lib.wiring import In, Out
+from amaranth.utils import ceil_log2
+
+from quantloom.arith.align import Aligner
+from quantloom.arith.term import EVENTS, SumShape, Term, TermShape
+from quantloom.arith.tree import Summand, add_summands, fold
+from quantloom.lib.logic import resize, valid_only, wire
+from quantloom.lib.pipeline import Pipeline
+from quantloom.lib.unit import Component
+
+
+class Accumulator(Component):
+    """Adds one term of each of `shapes` every cycle, with no rounding.
+
+    Drive `terms`, `i.valid` and `i.payload.last`. A sum starts after reset or after the last one's
+    end. `o` is valid for one cycle, `latency` cycles after its last beat, and keeps its payload
+    until the next sum. Unless given, `sum_shape` holds `MAX_PRODUCTS` terms. `in_halves` adds
+    the sum's high half a cycle after its low one, which halves the longest carry chain.
+    """
+
+    i: stream.Interface
+    o: stream.Interface
+
+    def __init__(
+        self,
+        shapes: Sequence[TermShape],
+        sum_shape: SumShape | None = None,
+        in_halves: bool = False,
+    ) -> None:
+        self._in_halves = in_halves
+        self.shapes = tuple(shapes)
+        self.sum_shape = sum_shape or SumShape.holding(shapes)
+        self._needs_scaling = not all(shape.prescaled for shape in shapes)
+        self.latency = (
+            self._needs_scaling + len(Aligner.STAGES) + ceil_log2(len(shapes)) + 1 + in_halves
+        )
+        fields = {f"term{index}": shape.layout for index, shape in enumerate(shapes)}
+        super().__init__(
+            {
+                "i": In(valid_only(data.StructLayout({**fields, "last": 1}))),
+                "o": Out(valid_only(self.sum_shape.layout)),
+            }
+        )
+        self.terms: list[Term] = [self.i.payload[name] for name in fields]
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        p = Pipeline(m, self.i.valid)
+        last = self.i.payload.last
+
+        terms = list(zip(self.shapes, self.terms, strict=True))
+        if self._needs_scaling:
+            p.stage("scaled")
+            terms = [
+                (shape, p.reg(f"term{index}", shape.prescale(term)))
+                for index, (shape, term) in enumerate(terms)
+            ]
+
+        summands, lane_events = [], []
+        for index, (shape, term) in enumerate(terms):
+            m.submodules[f"aligner{index}"] = aligner = Aligner(shape.prescaled_shape)
+            m.d.comb += aligner.term.eq(term)
+            padding = aligner.negative.replicate(shape.span.start - self.sum_shape.low)
+            summands.append(Summand(Cat(padding, aligner.value).as_signed(), aligner.negative))
+            lane_events.append(Value.cast(aligner.events))
+        for name in Aligner.STAGES:
+            p.stage(name)
+        last = p.reg("last", p.carry(last))
+
+        tree = Pipeline(m, p.valid)
+        events = Signal(EVENTS.size)
+        m.d.comb += events.eq(reduce(or_, lane_events))
+        beat = add_summands(tree, summands)
+        valid = tree.valid
+        tree.stage("total")
+        ends, seen = tree.carry(last), tree.carry(events)
+
+        result = self.o.payload
+        shape = result.value.shape()
+        if not self._in_halves:
+            m.d.comb += result.value.eq(fold(m, "value", shape, beat.added_to, valid, ends))
+        all_seen = fold(m, "events", events.shape(), lambda old: old | seen, valid, ends)
+        if self._in_halves:
+            low, beat = _fold_low_half(m, tree, beat, shape.width // 2, valid, ends)
+            valid = tree.valid
+            tree.stage("carried")
+            ends = tree.carry(last)
+            high = fold(m, "high", signed(shape.width - len(low)), beat.added_to, valid, ends)
+            m.d.comb += result.value.eq(Cat(tree.reg("low", low), high))
+            all_seen = tree.reg("events", all_seen)
+        m.d.comb += result.events.eq(all_seen)
+        m.d.sync += self.o.valid.eq(valid & ends)
+        return m
+
+
+def _fold_low_half(
+    m: Module, p: Pipeline, beat: Summand, bits: int, valid: Value, last: Value
+) -> tuple[Value, Summand]:
+    """Sum the low `bits`. Returns their total, and what the high ones must add a cycle later."""
+    carry = Signal(name="low_carry")
+
+    def add(partial: Value) -> Value:
+        updated = wire(m, "low", Summand(resize(beat.value, bits), beat.carry).added_to(partial))
+        m.d.comb += carry.eq(updated[bits])
+        return updated
+
+    total = fold(m, "low", unsigned(bits), add, valid, last)
+    return total, Summand(beat.value.shift_right(bits), carry).delayed(p)

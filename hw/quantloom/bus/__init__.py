@@ -1,0 +1,1 @@
+"""AXI: a master's reader and writer, and a file of registers."""

@@ -1,0 +1,106 @@
+"""A register map behind an AXI4-Lite port."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from amaranth import Cat, Module, Signal, Value
+from amaranth.lib import data
+from amaranth.lib.wiring import In, Out
+
+from quantloom.bus import axi
+from quantloom.bus.registers import WINDOW_BITS, WORD_BITS, Access, Register
+from quantloom.lib.logic import gated, one_of
+from quantloom.lib.unit import Component
+
+
+class RegisterFile(Component):
+    """Has a member for each register that is not constant, which `self[name]` gives.
+
+    The hardware reads a READ_WRITE register, and sees a WRITE one for the cycle of the write. It
+    drives a READ one, and the bits to set in a CLEAR one, whose content is `pending[name]`. No
+    write is taken while `hold`. Other addresses read as zero and ignore writes.
+    """
+
+    bus: axi.Bus
+    hold: Signal
+
+    def __init__(self, registers: Mapping[str, Register]) -> None:
+        self._registers = registers
+        members = {"bus": In(axi.lite_signature(WINDOW_BITS)), "hold": In(1)}
+        for name, register in registers.items():
+            fields = data.StructLayout({field.name: field.bits for field in register.fields})
+            shape = fields if register.fields else register.bits
+            if register.access in (Access.READ, Access.CLEAR):
+                members[name] = In(shape)
+            elif register.access != Access.CONSTANT:
+                members[name] = Out(shape)
+        super().__init__(members)
+        self.pending = {
+            name: Signal(register.width, name=f"{name.lower()}_pending")
+            for name, register in registers.items()
+            if register.access == Access.CLEAR
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        self._write(m)
+        self._read(m)
+        return m
+
+    def _write(self, m: Module) -> None:
+        bus = self.bus
+        # The master holds address and data until `ready`, so they can be decoded a cycle early.
+        accept = bus.awvalid & bus.wvalid & ~bus.awready & ~bus.bvalid & ~self.hold
+        word = Signal(WORD_BITS, reset_less=True)
+        m.d.comb += bus.wready.eq(bus.awready)
+        m.d.sync += [
+            bus.awready.eq(accept),
+            bus.bvalid.eq(bus.awready | (bus.bvalid & ~bus.bready)),
+            word.eq(bus.wdata),
+        ]
+        for name, register in self._registers.items():
+            if register.access in (Access.CONSTANT, Access.READ):
+                continue
+            member = Value.cast(self[name])
+            strobes = Signal(-(-register.width // 8), name=f"{name.lower()}_strobes")
+            m.d.sync += strobes.eq(gated(accept & _selects(bus.awaddr, register), bus.wstrb))
+            ones = word & Cat(strobe.replicate(8) for strobe in strobes)
+            if register.access == Access.WRITE:
+                m.d.comb += member.eq(ones)
+            elif register.access == Access.CLEAR:
+                m.d.sync += self.pending[name].eq((self.pending[name] & ~ones) | member)
+            else:
+                for byte, strobe in enumerate(strobes):
+                    with m.If(strobe):
+                        m.d.sync += member[8 * byte : 8 * byte + 8].eq(word.word_select(byte, 8))
+
+    def _read(self, m: Module) -> None:
+        bus = self.bus
+        choices = []
+        for name, register in self._registers.items():
+            if register.access != Access.WRITE:
+                selected = Signal(name=f"{name.lower()}_selected", reset_less=True)
+                m.d.sync += selected.eq(_selects(bus.araddr, register))
+                choices.append((selected, self._content(register)))
+        answer = Signal(WORD_BITS, reset_less=True)
+        m.d.comb += bus.rdata.eq(answer)
+        m.d.sync += [
+            bus.arready.eq(bus.arvalid & ~bus.arready & ~bus.rvalid),
+            bus.rvalid.eq(bus.arready | (bus.rvalid & ~bus.rready)),
+        ]
+        with m.If(bus.arready):
+            m.d.sync += answer.eq(one_of(choices))
+
+    def _content(self, register: Register) -> Value | int:
+        if register.access == Access.CONSTANT:
+            return register.value
+        if register.access == Access.CLEAR:
+            return self.pending[register.name]
+        return Value.cast(self[register.name])
+
+
+def _selects(address: Value, register: Register) -> Value:
+    return address[2:] == register.offset // 4

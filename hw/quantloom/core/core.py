@@ -1,0 +1,211 @@
+"""The core: packed weights and activations in, FP32 out."""
+
+from collections.abc import Iterator, Mapping
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from quantloom.arith.term import Flag
+from quantloom.core.buffer import ActivationBuffer
+from quantloom.core.config import MAX_ROWS, CoreConfig
+from quantloom.core.dot import DotProduct
+from quantloom.core.planner import Planner, Refusal, job_layout, plan_layout
+from quantloom.core.sequencer import Sequencer, word_stream
+from quantloom.lib.logic import valid_only
+from quantloom.lib.ram_fifo import RamFifo
+from quantloom.lib.unit import Component, Saving, Unit
+
+_RESULTS_HELD = 128
+"""Enough for a result from every stage, and deep enough that synthesis picks a block RAM."""
+
+
+def result_stream(config: CoreConfig) -> stream.Signature:
+    """Return the signature of the results: one beat a row, with a value for each vector."""
+    return stream.Signature(
+        data.StructLayout(
+            {
+                "value": data.ArrayLayout(32, config.vectors),
+                "flags": data.ArrayLayout(len(Flag), config.vectors),
+                "last": 1,
+            }
+        )
+    )
+
+
+def core_constants(config: CoreConfig) -> dict[str, int]:
+    """Return the sizes and codes that users of the core and of the engine need."""
+    return {
+        "LANES": config.lanes,
+        "BUS_BYTES": config.bus_bytes,
+        "VECTORS": config.vectors,
+        "BUFFER_BYTES": config.buffer_bytes,
+        "MAX_ROWS": MAX_ROWS,
+        **{f"FORMAT_{format.name}": format.code for format in config.formats},
+        **{f"FLAG_{name}": int(flag) for name, flag in Flag.__members__.items()},
+    }
+
+
+class CorePipeline(Component):
+    """Runs plans that the planner accepted.
+
+    `working` marks the cycles in which inputs load or a step starts, and `blocked` those in which
+    results that wait at `y` hold the steps back.
+    """
+
+    plan: stream.Interface
+    x: stream.Interface
+    w: stream.Interface
+    y: stream.Interface
+    working: Signal
+    blocked: Signal
+
+    def __init__(self, config: CoreConfig) -> None:
+        self._config = config
+        self._sequencer = Sequencer(config)
+        self._dots = [DotProduct(config) for _ in range(config.vectors)]
+        self.latency = self._sequencer.latency + self._dots[0].latency + RamFifo.LATENCY
+        """The most cycles from the start of a row's last step to its result at `y`."""
+        super().__init__(
+            {
+                "plan": In(stream.Signature(plan_layout(config))),
+                "x": In(word_stream(config)),
+                "w": In(word_stream(config)),
+                "y": Out(result_stream(config)),
+                "working": Out(1),
+                "blocked": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config = self._config
+        m.submodules.sequencer = sequencer = self._sequencer
+        for name in ("plan", "x", "w"):
+            wiring.connect(m, wiring.flipped(getattr(self, name)), getattr(sequencer, name))
+
+        job = sequencer.running.job
+        is_float = sequencer.running.is_float if config.float_formats else 0
+        row = Signal.like(self.y.payload)
+        for vector, dot in enumerate(self._dots):
+            m.submodules[f"buffer{vector}"] = buffer = ActivationBuffer(config)
+            m.submodules[f"dot{vector}"] = dot
+            wanted = job.vectors > vector if vector else 1
+            takes_groups = Signal(name=f"takes_groups{vector}", reset_less=True)
+            takes_floats = Signal.like(
+                dot.takes_floats, name=f"takes_floats{vector}", reset_less=True
+            )
+            m.d.sync += [
+                takes_groups.eq(~sequencer.running.is_float & wanted),
+                takes_floats.eq(Cat((job.format == f.code) & wanted for f in config.float_formats)),
+            ]
+            m.d.comb += [
+                buffer.write.valid.eq(sequencer.write_vector[vector]),
+                buffer.write.payload.eq(sequencer.write),
+                buffer.address.eq(sequencer.address),
+                dot.i.valid.eq(sequencer.o.valid),
+                dot.i.payload.eq(sequencer.o.payload),
+                dot.x.eq(buffer.o),
+                dot.is_float.eq(is_float if config.decoder else 1),
+                dot.takes_groups.eq(takes_groups),
+                dot.takes_floats.eq(takes_floats),
+                row.value[vector].eq(dot.o.payload.result.value),
+                row.flags[vector].eq(dot.o.payload.result.flags),
+            ]
+
+        first = self._dots[0]
+        m.submodules.results = results = RamFifo(row.shape(), _RESULTS_HELD)
+        wiring.connect(m, results.o, wiring.flipped(self.y))
+        # Steps start only while the FIFO has room for a result from every stage.
+        admit = Signal()
+        m.d.sync += admit.eq(results.level < _RESULTS_HELD - self.latency)
+        m.d.comb += [
+            sequencer.admit.eq(admit),
+            sequencer.drained.eq(first.drained),
+            row.last.eq(first.o.payload.ends_job),
+            results.i.valid.eq(first.o.valid),
+            results.i.payload.eq(row),
+            self.working.eq(sequencer.working),
+            self.blocked.eq(~admit),
+        ]
+        return m
+
+
+class Core(Unit):
+    """Multiplies input vectors by a matrix whose bytes arrive as they lie in a GGUF file.
+
+    For each `job` it takes the inputs from `x`, then the weights from `w` at `lanes` block weights
+    or one word a cycle, whichever is slower, and gives one beat of `y` for each row.
+    """
+
+    name = "core"
+
+    job: stream.Interface
+    x: stream.Interface
+    w: stream.Interface
+    y: stream.Interface
+    refused: stream.Interface
+
+    def __init__(self, config: CoreConfig | None = None) -> None:
+        self.config = config = config or CoreConfig()
+        self._planner = Planner(config)
+        self._pipeline = CorePipeline(config)
+        super().__init__(
+            {
+                "job": In(stream.Signature(job_layout(config))),
+                "x": In(word_stream(config)),
+                "w": In(word_stream(config)),
+                "y": Out(result_stream(config)),
+                "refused": Out(valid_only(data.StructLayout({"reason": Refusal}))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.planner = planner = self._planner
+        m.submodules.pipeline = pipeline = self._pipeline
+        wiring.connect(m, wiring.flipped(self.job), planner.i)
+        for name in ("x", "w", "y"):
+            wiring.connect(m, wiring.flipped(getattr(self, name)), getattr(pipeline, name))
+        plan = planner.o
+        accepted = plan.payload.refusal == Refusal.NONE
+        m.d.comb += [
+            pipeline.plan.valid.eq(plan.valid & accepted),
+            pipeline.plan.payload.eq(plan.payload),
+            plan.ready.eq(pipeline.plan.ready),
+            self.refused.valid.eq(plan.valid & plan.ready & ~accepted),
+            self.refused.payload.reason.eq(plan.payload.refusal),
+        ]
+        return m
+
+    def fingerprint(self) -> str | None:
+        return self.config.fingerprint
+
+    def constants(self) -> Mapping[str, int]:
+        return {
+            **core_constants(self.config),
+            "REFUSED_FORMAT": Refusal.FORMAT.value,
+            "REFUSED_SHAPE": Refusal.SHAPE.value,
+            "PLAN_LATENCY": self._planner.latency,
+            "RESULT_LATENCY": self._pipeline.latency,
+        }
+
+    def savings(self) -> Iterator[Saving]:
+        return self.config.savings()
+
+    def port_notes(self) -> Mapping[str, str]:
+        return {
+            "job_format": "The weights' type, by its GGUF id: a FORMAT_ code of the header.",
+            "job_rows": "Rows of the matrix, and so beats of y.",
+            "job_columns": "Weights in a row.",
+            "job_vectors": "Input vectors to multiply at once, from 1 to VECTORS.",
+            "job_offset": "Where the weights start in their first word, in bytes.",
+            "job_reuse": "Take no x: use the inputs that an earlier job of these columns loaded.",
+            "x_data": "Inputs as Q8_0, or as F16 or BF16 for those. Each starts on a new word.",
+            "w_data": "The weights' bytes as stored, first byte lowest. A job starts a new word.",
+            "y_value": "The row's FP32 result for each vector; +0 for vectors not in the job.",
+            "y_flags": "For each result: bit 0 inexact, bit 1 overflow, bit 2 invalid.",
+            "y_last": "This is the job's last row.",
+            "refused_valid": "For one cycle: a job was dropped. It takes no word and gives no row.",
+            "refused_reason": "A REFUSED_ code of the header.",
+        }

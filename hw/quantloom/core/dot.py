@@ -1,0 +1,190 @@
+"""The arithmetic of one input vector: a step of weights in, a rounded result for each row out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import zip_longest
+from operator import or_
+from typing import TypeVar
+
+from amaranth import Cat, Module, Signal, Value
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from quantloom.arith.accumulator import Accumulator
+from quantloom.arith.floats import BF16, FP16, OperandShape
+from quantloom.arith.rounder import Rounder
+from quantloom.arith.term import RESULT, SumShape, TermShape
+from quantloom.core.buffer import activations_layout
+from quantloom.core.config import HALF_BYTES, CoreConfig
+from quantloom.core.groups import GroupTerms, term_bounds
+from quantloom.core.scaling import INPUT_SCALE
+from quantloom.formats import GROUP
+from quantloom.lib.logic import Struct, gated, valid_only
+from quantloom.lib.pipeline import Pipeline, delayed
+from quantloom.lib.unit import Component
+
+T = TypeVar("T")
+
+_FLOAT_TYPES = {"F16": FP16, "BF16": BF16}
+_FLOAT_LATENCY = 6
+_GROUP_LATENCY = GroupTerms.LATENCY + 1
+"""Both count the stage in which the two front ends' terms meet."""
+
+
+def step_layout(config: CoreConfig) -> data.StructLayout:
+    """Return the weights of one cycle: decoded groups, or floats of which `used` marks the real."""
+    return data.StructLayout(
+        {
+            "decoded": config.decoder.step_layout if config.decoder else 0,
+            "floats": data.ArrayLayout(8 * HALF_BYTES, config.float_lanes),
+            "used": config.float_lanes,
+            "ends_row": 1,
+            "ends_job": 1,
+        }
+    )
+
+
+class DotProduct(Component):
+    """A pipeline of at most `latency` cycles with two front ends, for groups and for floats.
+
+    `x` goes with each step, and `is_float` picks the front end. `takes_groups`, or the bit of
+    `takes_floats` for the float type, lets its terms count; without, results are zero. All three
+    must stay steady until `drained` says that the job's last step has reached the accumulator.
+    """
+
+    i: stream.Interface
+    x: Struct
+    is_float: Signal
+    takes_groups: Signal
+    takes_floats: Signal
+    drained: Signal
+    o: stream.Interface
+
+    def __init__(self, config: CoreConfig) -> None:
+        self._config = config
+        self._bias = INPUT_SCALE.bias
+        of_groups, of_floats = [], []
+        if config.float_formats:
+            self._operand = OperandShape([_FLOAT_TYPES[f.name] for f in config.float_formats])
+            of_floats = [self._operand.product_shape] * config.float_lanes
+            self._bias = self._operand.product_shape.bias
+        if decoder := config.decoder:
+            of_groups = [each.shape for each in term_bounds(decoder, self._bias)] * decoder.groups
+        # One front end is always idle, so the two share the accumulator's shifters and adders.
+        shapes = [_covering(sharers) for sharers in _paired(of_groups, of_floats)]
+        terms_a_row = config.buffer_bytes // (HALF_BYTES if config.float_formats else GROUP // 2)
+        sum_shape = SumShape.holding(shapes, terms_a_row)
+        self._accumulator = Accumulator(shapes, sum_shape, in_halves=True)
+        self._rounder = Rounder(self._accumulator.sum_shape)
+        self._sum_latency = self._accumulator.latency + self._rounder.latency
+        self.latency = (_GROUP_LATENCY if decoder else _FLOAT_LATENCY) + self._sum_latency
+        super().__init__(
+            {
+                "i": In(valid_only(step_layout(config))),
+                "x": In(activations_layout(config)),
+                "is_float": In(1),
+                "takes_groups": In(1),
+                "takes_floats": In(len(config.float_formats)),
+                "drained": Out(1),
+                "o": Out(valid_only(data.StructLayout({"result": RESULT, "ends_job": 1}))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        m.submodules.accumulator = accumulator = self._accumulator
+        m.submodules.rounder = rounder = self._rounder
+        wiring.connect(m, accumulator.o, rounder.i)
+
+        groups = self._groups(m)
+        group_terms = [term for group in groups for term in group.terms]
+        float_terms = []
+        if self._config.float_formats:
+            float_terms = self._float_terms(m, next((g for g in groups if g.lent), None))
+        p = Pipeline(m, 0)
+        p.stage("shared")
+        for lane, sharers in enumerate(_paired(group_terms, float_terms)):
+            shape = accumulator.shapes[lane]
+            fields = ([term[name] for name in shape.layout.members] for term in sharers)
+            widened = [Value.cast(shape.term(*each)) for each in fields]
+            m.d.comb += accumulator.terms[lane].eq(p.reg(f"term{lane}", reduce(or_, widened)))
+
+        def with_terms(name: str, tag: Value | int) -> Value:
+            tagged = self.i.valid & tag
+            of_floats = delayed(m, f"float_{name}", tagged & self.is_float, _FLOAT_LATENCY)
+            of_groups = delayed(m, f"group_{name}", tagged & ~self.is_float, _GROUP_LATENCY)
+            return of_floats | of_groups
+
+        m.d.comb += [
+            accumulator.i.valid.eq(with_terms("valid", 1)),
+            accumulator.i.payload.last.eq(with_terms("ends_row", self.i.payload.ends_row)),
+            self.drained.eq(with_terms("ends_job", self.i.payload.ends_job)),
+            self.o.valid.eq(rounder.o.valid),
+            self.o.payload.result.eq(rounder.o.payload),
+            self.o.payload.ends_job.eq(delayed(m, "sum_ends_job", self.drained, self._sum_latency)),
+        ]
+        return m
+
+    def _groups(self, m: Module) -> list[GroupTerms]:
+        decoder = self._config.decoder
+        if decoder is None:
+            return []
+        groups = []
+        for number in range(decoder.groups):
+            multipliers = min(max(self._config.lane_multipliers - GROUP * number, 0), GROUP)
+            lent = 0 if number else min(multipliers, self._config.float_lanes)
+            group = GroupTerms(decoder, self._bias, multipliers, lent)
+            m.submodules[f"group{number}"] = group
+            m.d.comb += [
+                group.enable.eq(self.takes_groups),
+                group.weights.eq(self.i.payload.decoded.group[number]),
+                group.x.eq(Cat(self.x.q[GROUP * number + lane] for lane in range(GROUP))),
+                group.dx.eq(self.x.scale),
+                group.lend.eq(self.is_float),
+            ]
+            groups.append(group)
+        return groups
+
+    def _float_terms(self, m: Module, lender: GroupTerms | None) -> list[Struct]:
+        """The terms of a step of floats, a cycle short of `_FLOAT_LATENCY`; else zero."""
+        shape, step = self._operand, self.i.payload
+        lanes = range(self._config.float_lanes)
+        p = Pipeline(m, 0)
+
+        p.stage("operands")
+        selects = [[takes & step.used[lane] for takes in self.takes_floats] for lane in lanes]
+        weights = [p.reg(f"weight{n}", shape.unpack(step.floats[n], selects[n])) for n in lanes]
+        inputs = [p.reg(f"input{n}", shape.unpack(self.x.floats[n], selects[n])) for n in lanes]
+
+        p.stage("pairs")
+        pairs = [p.reg(f"pair{n}", shape.pair(weights[n], inputs[n])) for n in lanes]
+        factors = [shape.factors(pair) for pair in pairs]
+
+        p.stage("factors")
+        if lender is None:
+            held = [(p.reg(f"a{n}", a), p.reg(f"b{n}", b)) for n, (a, b) in enumerate(factors)]
+            products = p.multiply(held)
+        else:
+            p.stage("multiplied")
+            p.stage("products")
+            m.d.comb += [lender.lent_factors[n][i].eq(factors[n][i]) for n in lanes for i in (0, 1)]
+            products = [lender.lent_products[n] for n in lanes]
+
+        p.stage("terms")
+        terms = [shape.term(p.carry(pairs[n]), products[n]) for n in lanes]
+        return [data.View(term.shape(), gated(self.is_float, term)) for term in terms]
+
+
+def _paired(first: Sequence[T], second: Sequence[T]) -> list[list[T]]:
+    return [[each for each in pair if each is not None] for pair in zip_longest(first, second)]
+
+
+def _covering(shapes: Sequence[TermShape]) -> TermShape:
+    """The shape that holds a term of any of these, which have one bias and are prescaled."""
+    return replace(
+        shapes[0],
+        bits=max(shape.bits for shape in shapes),
+        low=min(shape.low for shape in shapes),
+        high=max(shape.high for shape in shapes),
+    )

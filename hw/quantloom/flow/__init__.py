@@ -1,0 +1,22 @@
+"""Synthesis, place and route."""
+
+from quantloom.flow.area import AreaRun, measure_area
+from quantloom.flow.bitstream import build_bitstream
+from quantloom.flow.devices import DEFAULT_DEVICE, DEVICES
+from quantloom.flow.gates import GateEstimate, estimate_gates
+from quantloom.flow.measure import synthesize
+from quantloom.flow.origins import SubmoduleArea
+from quantloom.flow.report import SynthReport
+
+__all__ = [
+    "DEFAULT_DEVICE",
+    "DEVICES",
+    "AreaRun",
+    "GateEstimate",
+    "SubmoduleArea",
+    "SynthReport",
+    "build_bitstream",
+    "estimate_gates",
+    "measure_area",
+    "synthesize",
+]

@@ -1,0 +1,49 @@
+"""An estimate of a unit's size in an ASIC, from Yosys's generic gates."""
+
+import json
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from quantloom.export import Style
+from quantloom.export.verilog import design_sources, memories_of, module_name
+from quantloom.lib.unit import DEFAULT_PREFIX, Unit
+from quantloom.tools import yowasp
+from quantloom.tools.cache import cached_folder
+from quantloom.tools.files import write_texts
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GateEstimate:
+    """Counts with no cell library and no timing behind them. Memories count only as bits."""
+
+    gates: int
+    """Two-input gates, inverters and multiplexers."""
+    ffs: int
+    ram_bits: int
+    rom_bits: int
+
+
+def estimate_gates(unit: Unit, reset: str = "sync") -> GateEstimate:
+    """Run Yosys's generic `synth` on the unit's ASIC export."""
+    style, top = Style("asic", reset), module_name(unit)
+    sources = design_sources(unit, style=style)
+    memories = memories_of(unit, DEFAULT_PREFIX, style)
+    macros = [f"{memory.module}.v" for memory in memories]
+    reads = [f"read_verilog {'-lib ' * (name in macros)}{name}" for name in sources]
+    script = "; ".join([*reads, f"synth -flatten -top {top}", "tee -o stat.json stat -json"])
+
+    def build(folder: Path) -> None:
+        log.info("Synthesizing %s to generic gates", top)
+        write_texts(folder, sources)
+        yowasp.run_yowasp("yosys", ["-p", script], folder)
+
+    folder = cached_folder("gates", [*sources.values(), script, yowasp.version("yosys")], build)
+    cells = json.loads((folder / "stat.json").read_text())["design"]["num_cells_by_type"]
+    generic = {kind: count for kind, count in cells.items() if kind.startswith("$_")}
+    ffs = sum(count for kind, count in generic.items() if "DFF" in kind)
+    rom_bits = sum(memory.words * memory.bits for memory in memories if memory.contents)
+    ram_bits = sum(memory.words * memory.bits for memory in memories) - rom_bits
+    return GateEstimate(sum(generic.values()) - ffs, ffs, ram_bits, rom_bits)

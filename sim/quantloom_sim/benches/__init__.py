@@ -1,1 +1,0 @@
-"""cocotb benches and drivers."""

@@ -1,1 +1,0 @@
-"""The host's side of the demo on a board, and a simulated board to try it on."""

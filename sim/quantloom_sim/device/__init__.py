@@ -1,0 +1,1 @@
+"""Running hardware behind one small interface, and the jobs that it is given."""

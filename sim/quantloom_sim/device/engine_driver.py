@@ -1,0 +1,94 @@
+"""The engine under cocotb: a register driver and a memory, both from cocotbext-axi."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from cocotb.triggers import FallingEdge, RisingEdge
+from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
+
+from quantloom.bus.registers import Register
+from quantloom_sim.device.engine_job import Counters, EngineJob
+from quantloom_sim.harness import in_bench
+
+_ADDRESS_SPACE = 1 << 62
+"""AxiRam is sparse, and wraps addresses at its size."""
+
+
+class EngineDriver:
+    """Drives an engine whose ports, such as `<prefix>s_axil_awaddr`, are signals in `scope`.
+
+    Make it after the first reset. `reset`, if given, is active high and resets the bus models too.
+    """
+
+    def __init__(
+        self,
+        registers: Mapping[str, Register],
+        *,
+        scope: Any,
+        clock: Any,
+        reset: Any = None,
+        prefix: str = "",
+    ) -> None:
+        self.registers = registers
+        self.irq = scope[f"{prefix}irq"]
+        logging.getLogger(f"cocotb.{scope._name}").setLevel(logging.ERROR)  # it logs every burst
+        self.control = AxiLiteMaster(AxiLiteBus.from_prefix(scope, f"{prefix}s_axil"), clock, reset)
+        self.memory = AxiRam(
+            AxiBus.from_prefix(scope, f"{prefix}m_axi"), clock, reset, size=_ADDRESS_SPACE
+        )
+
+    def stall_every_channel(self, chance: float, seed: int) -> None:
+        """Put random gaps and back-pressure on all ten channels."""
+        for number, port in enumerate((self.control, self.memory)):
+            for side, names in ((port.write_if, ("aw", "w", "b")), (port.read_if, ("ar", "r"))):
+                for name in names:
+                    pauses = in_bench.stalls(chance, (seed, number, name))
+                    getattr(side, f"{name}_channel").set_pause_generator(pauses)
+
+    async def read(self, name: str) -> int:
+        """Read a register."""
+        return int(await self.control.read_dword(self.registers[name].offset))
+
+    async def write(self, name: str, value: int) -> None:
+        """Write a register."""
+        await self.control.write_dword(self.registers[name].offset, value)
+
+    async def fields(self, name: str) -> set[str]:
+        """Return the names of a register's bits that are set."""
+        register, value = self.registers[name], await self.read(name)
+        return {field.name for field in register.fields if value & register.mask(field.name)}
+
+    async def command(self, *names: str) -> None:
+        """Write `start`, `abort` or `clear_counters`."""
+        await self.write("COMMAND", self.registers["COMMAND"].mask(*names))
+
+    async def describe(self, job: EngineJob) -> None:
+        """Write the job registers, unchecked."""
+        for name, value in job.register_values().items():
+            await self.write(name, value)
+
+    async def take_events(self) -> set[str]:
+        """Return the events that are set, and clear them."""
+        events = await self.fields("EVENTS")
+        await self.write("EVENTS", self.registers["EVENTS"].mask(*events))
+        return events
+
+    async def interrupt(self) -> None:
+        """Wait until `irq` is high."""
+        if not in_bench.known(self.irq):
+            await RisingEdge(self.irq)
+
+    async def counters(self) -> Counters:
+        """Read the cycle counters."""
+        return Counters(*[await self.read(name) for name in ("WORKING", "READ_WAIT", "WRITE_WAIT")])
+
+
+async def start_engine(dut: Any, registers: Mapping[str, Register]) -> EngineDriver:
+    """Start the clock of a top-level engine, reset it, and return its driver."""
+    for channel in ("s_axil_aw", "s_axil_w", "s_axil_ar", "m_axi_r", "m_axi_b"):
+        dut[f"{channel}valid"].value = 0
+    await in_bench.start(dut)
+    # cocotbext-axi samples from its first edge on, so it must not see the time before reset.
+    await FallingEdge(dut.clk)
+    return EngineDriver(registers, scope=dut, clock=dut.clk, reset=dut.rst)

@@ -1,0 +1,132 @@
+"""A matrix product laid out in the memory of a simulated engine."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom.bus.registers import WORD_BITS
+from quantloom.bus.writer import RESULT_BYTES
+from quantloom.errors import CheckFailed
+from quantloom.formats import Format
+from quantloom_sim.device.tiles import ALIGNED_ROWS, tiles
+
+Bytes = NDArray[np.uint8]
+
+_GUARD_BYTES = 64
+_GUARD = 0xFD
+"""What surrounds every buffer. Read as a float or as a scale, it is NaN."""
+
+
+@dataclass(frozen=True)
+class EngineJob:
+    """The fields of the C driver's `ql_engine_job`, in its order."""
+
+    format: int
+    rows: int
+    columns: int
+    vectors: int
+    weights: int
+    inputs: int
+    results: int
+    input_stride: int
+    result_stride: int
+
+    def register_values(self) -> dict[str, int]:
+        """Return what to write to the job registers, by name."""
+        values = {name.upper(): value for name, value in asdict(self).items()}
+        for name in ("WEIGHTS", "INPUTS", "RESULTS"):
+            values[f"{name}_HIGH"], values[f"{name}_LOW"] = divmod(values.pop(name), 1 << WORD_BITS)
+        return values
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Where the engine says that its jobs' cycles went."""
+
+    working: int
+    read_wait: int
+    write_wait: int
+
+
+@dataclass(frozen=True)
+class EngineReply:
+    """What a bench saw of one product."""
+
+    cycles: int
+    """From the first start to the last interrupt."""
+    flags: int
+    counters: Counters
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryImage:
+    """A job, and the memory from `base` on that holds its buffers between guard bytes."""
+
+    job: EngineJob
+    row_bytes: int
+    base: int
+    data: Bytes
+
+    @classmethod
+    def of(
+        cls,
+        format: Format,
+        weights: Bytes,
+        inputs: Bytes,
+        bus_bytes: int,
+        *,
+        base: int = 0,
+        offset: int = 0,
+    ) -> "MemoryImage":
+        """Lay out `weights` [rows, bytes], `offset` bytes off the bus, and `inputs` [N, bytes]."""
+
+        def padded(size: int) -> int:
+            return size + -size % bus_bytes + _GUARD_BYTES
+
+        (rows, row_bytes), (vectors, input_bytes) = weights.shape, inputs.shape
+        input_stride, result_stride = padded(input_bytes), padded(RESULT_BYTES * rows)
+        weights_at = _GUARD_BYTES + offset
+        inputs_at = padded(weights_at + weights.size)
+        results_at = inputs_at + vectors * input_stride
+        data = np.full(results_at + vectors * result_stride, _GUARD, np.uint8)
+        data[weights_at : weights_at + weights.size].reshape(weights.shape)[:] = weights
+        data[inputs_at:results_at].reshape(vectors, -1)[:, :input_bytes] = inputs
+        columns = row_bytes // format.bytes * format.weights
+        places = base + weights_at, base + inputs_at, base + results_at
+        job = EngineJob(format.code, rows, columns, vectors, *places, input_stride, result_stride)
+        return cls(job, row_bytes, base, data)
+
+    def parts(self, most_vectors: int) -> Iterator[EngineJob]:
+        """Split the job into those that an engine takes, each working in place."""
+        job = self.job
+        for rows, vectors in tiles(job.rows, job.vectors, ALIGNED_ROWS, most_vectors):
+            yield replace(
+                job,
+                rows=rows.stop - rows.start,
+                vectors=vectors.stop - vectors.start,
+                weights=job.weights + rows.start * self.row_bytes,
+                inputs=job.inputs + vectors.start * job.input_stride,
+                results=job.results + vectors.start * job.result_stride + RESULT_BYTES * rows.start,
+            )
+
+    def results(self, after: Bytes) -> NDArray[np.float32]:
+        """Return the results [vectors, rows] in the memory `after` a run, which changed no more."""
+        changed = after != self.data
+        self._result_bytes(changed)[:] = False
+        if changed.any():
+            address = self.base + int(changed.argmax())
+            raise CheckFailed(f"the engine wrote outside its results, at 0x{address:X}")
+        return self._result_bytes(after).copy().view(np.float32)
+
+    def with_results(self, values: NDArray[np.float32]) -> Bytes:
+        """Return the memory as a run with these results would leave it."""
+        after = self.data.copy()
+        self._result_bytes(after)[:] = values.view(np.uint8)
+        return after
+
+    def _result_bytes(self, memory: NDArray[Any]) -> NDArray[Any]:
+        by_vector = memory[self.job.results - self.base :].reshape(self.job.vectors, -1)
+        return by_vector[:, : RESULT_BYTES * self.job.rows]

@@ -1,0 +1,1 @@
+"""Building and running simulators, and driving a unit's streams."""

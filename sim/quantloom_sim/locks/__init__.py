@@ -1,0 +1,1 @@
+"""The line lock's rigs, firmware, benchmarks and proofs."""

@@ -1,0 +1,193 @@
+"""The line lock beside software locks, on the same simulated cluster."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from quantloom.cluster import CPUS
+from quantloom.cluster.config import FEWEST_CORES, MOST_CORES
+from quantloom.errors import InputError, choose, require_range
+from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.locks import drivers as lock_drivers
+from quantloom_sim.locks import firmware
+from quantloom_sim.locks.drivers import DriverRig, Kind
+from quantloom_sim.locks.experiments import Experiment, Findings, run_experiments
+from quantloom_sim.locks.programs import program_experiment
+from quantloom_sim.locks.rig import LINE_WORDS, WORD_BYTES, CpuRig
+
+LOCKS = ("line", "tas", "ticket", "mcs", "amo")
+CORE_COUNTS = (2, 4, 8, 16)
+THINK_TIMES = (0, 200)
+SECTIONS = 480
+
+_LOCKS_WITH_A_WORD = ("tas", "ticket", "mcs")
+_SLOWEST_SECTION = 4_000
+"""Several times the cycles of any section; a run that needs more has hung."""
+_CPU_WARM_UP, _CPU_CYCLES_A_SECTION = 8_000, 100
+# Where locks.c keeps its results, in words.
+_ON_LOCK_LINE, _APART, _IN_WINDOW = 2, LINE_WORDS, 2 * LINE_WORDS
+_IN_ALL = _IN_WINDOW + MOST_CORES
+
+
+@dataclass(frozen=True)
+class LockRun:
+    """One lock, simulated with so many cores fighting for it."""
+
+    lock: str
+    cores: int
+    think: int
+    """Idle cycles between a core's sections."""
+    cycles_per_section: float
+    """Of the whole cluster: the time between one section's end and the next one's."""
+    bus_transactions_per_section: float
+    jain: float
+    """Jain's index of the cores' section counts: 1 if they are equal, 1/cores if one has all."""
+    lost_updates: int
+    sections: int
+    data_apart: bool
+    """Whether the data was on another line than the lock's word, which was then faster."""
+
+
+@dataclass(frozen=True)
+class BystanderRun:
+    """A core that misses on every load, alone and while the others fight for a line lock."""
+
+    cores: int
+    cycles_alone: float
+    cycles_beside_fight: float
+    slowdown: float
+
+
+@dataclass(frozen=True)
+class LockBench:
+    """What `bench_locks` measured."""
+
+    runs: list[LockRun]
+    bystanders: list[BystanderRun]
+
+
+@dataclass(frozen=True)
+class _Case:
+    lock: str
+    cores: int
+    think: int
+    data_apart: bool
+
+
+def bench_locks(
+    cores: Iterable[int] = CORE_COUNTS,
+    think: Iterable[int] = THINK_TIMES,
+    locks: Iterable[str] = LOCKS,
+    *,
+    sections: int = SECTIONS,
+    cpu: str = "none",
+    bystander: bool = True,
+    simulation: Simulation | None = None,
+) -> LockBench:
+    """Run about `sections` sections for each lock, count of cores and think time.
+
+    With `cpu="none"` drivers sit at the cores' ports; with `"picorv32"` the locks are C code, and
+    there is no bystander. One cluster serves all counts, with its spare cores idle.
+    """
+    core_counts, think_times = list(dict.fromkeys(cores)), list(dict.fromkeys(think))
+    names = list(dict.fromkeys(choose("lock", name, LOCKS) for name in locks))
+    if not (core_counts and think_times and names):
+        raise InputError("cores, think and locks must each list at least one value")
+    for count in core_counts:
+        require_range("cores", count, FEWEST_CORES, MOST_CORES)
+    for cycles in think_times:
+        require_range("think", cycles, 0, 10_000)
+    require_range("sections", sections, 1, 100_000)
+    simulation = simulation or Simulation()
+
+    cases = [
+        _Case(lock, count, cycles, apart)
+        for cycles, count, lock in product(think_times, core_counts, names)
+        for apart in ((False, True) if lock in _LOCKS_WITH_A_WORD else (False,))
+    ]
+    if choose("cpu", cpu, CPUS) == "picorv32":
+        return LockBench(_best_layouts(_on_cpus(cases, sections, simulation)), [])
+    fights = [1, *core_counts] if bystander else []
+    experiments = [_driver_experiment(case, sections) for case in cases]
+    experiments += [_bystander_experiment(count, sections) for count in fights]
+    findings = run_experiments(DriverRig(max(core_counts)), experiments, simulation)
+    runs = [_driver_run(case, found) for case, found in zip(cases, findings, strict=False)]
+    misses = [found.readings["cycles"] / sections for found in findings[len(cases) :]]
+    bystanders = [
+        BystanderRun(count, misses[0], cycles, cycles / misses[0] - 1)
+        for count, cycles in zip(fights[1:], misses[1:], strict=True)
+    ]
+    return LockBench(_best_layouts(runs), bystanders)
+
+
+def _best_layouts(runs: Sequence[LockRun]) -> list[LockRun]:
+    """Keep each lock's faster layout, or one that lost updates."""
+    best: dict[tuple[str, int, int], LockRun] = {}
+    for run in runs:
+        key = (run.lock, run.cores, run.think)
+        rivals = (best.get(key, run), run)
+        best[key] = min(rivals, key=lambda each: (not each.lost_updates, each.cycles_per_section))
+    return list(best.values())
+
+
+def _run(
+    case: _Case, cycles: int, transactions: int, counts: Sequence[int], lost_updates: int
+) -> LockRun:
+    total = sum(counts)
+    if not total:
+        raise InputError(f"no {case.lock} section began while it was measured; ask for more")
+    jain = total**2 / (len(counts) * sum(count**2 for count in counts))
+    figures = (cycles / total, transactions / total, jain, lost_updates, total)
+    return LockRun(case.lock, case.cores, case.think, *figures, case.data_apart)
+
+
+def _driver_experiment(case: _Case, sections: int) -> Experiment:
+    data = lock_drivers.DATA_APART if case.data_apart else lock_drivers.DATA_ON_LOCK_LINE
+    settings = {"kind": Kind[case.lock.upper()], "data": data, "sections": sections}
+    settings |= {"cores": case.cores, "think": case.think}
+    words = [data, data + WORD_BYTES]
+    zeros = dict.fromkeys([lock_drivers.LOCK_WORD, lock_drivers.NOW_SERVING, *words], 0)
+    patience = (sections + case.cores) * (_SLOWEST_SECTION + case.think)
+    return Experiment(settings, patience, zeros, words)
+
+
+def _bystander_experiment(cores: int, loads: int) -> Experiment:
+    fight = _driver_experiment(_Case("line", cores, think=0, data_apart=False), loads)
+    return Experiment({**fight.settings, "bystander": 1}, fight.max_cycles, fight.stores)
+
+
+def _driver_run(case: _Case, found: Findings) -> LockRun:
+    readings = found.readings
+    counts = [readings[f"sections_{core}"] for core in range(case.cores)]
+    lost_updates = sum(abs(sum(counts) - word) for word in found.words)
+    return _run(case, readings["cycles"], readings["transactions"], counts, lost_updates)
+
+
+def _on_cpus(cases: Sequence[_Case], sections: int, simulation: Simulation) -> list[LockRun]:
+    """Measure a stretch of time after the caches have filled with code."""
+    rig = CpuRig(max(case.cores for case in cases))
+    experiments, windows = [], []
+    for case in cases:
+        windows.append(sections * (_CPU_CYCLES_A_SECTION + case.think // case.cores))
+        start, end = _CPU_WARM_UP, _CPU_WARM_UP + windows[-1]
+        arguments = [Kind[case.lock.upper()], case.data_apart, case.think, start, end]
+        settings = {"cores": case.cores, "window_start": start, "window_end": end}
+        patience = end + case.cores * (_SLOWEST_SECTION + case.think)
+        source, words = firmware.FOLDER / "locks.c", _IN_ALL + MOST_CORES
+        experiments.append(program_experiment(rig, source, arguments, words, patience, settings))
+
+    runs = []
+    findings = run_experiments(rig, experiments, simulation)
+    for case, window, found in zip(cases, windows, findings, strict=True):
+        data = found.words[_APART if case.data_apart else _ON_LOCK_LINE :][:2]
+        lost_updates = sum(abs(sum(found.words[_IN_ALL:]) - word) for word in data)
+        counts = found.words[_IN_WINDOW:][: case.cores]
+        runs.append(_run(case, window, found.readings["transactions"], counts, lost_updates))
+    return runs
+
+
+def demonstrate(simulator: str = "icarus") -> list[LockRun]:
+    """Three cores take a line lock and an MCS lock a few times, in seconds on Icarus."""
+    return bench_locks(
+        [3], [0], ["line", "mcs"], sections=12, bystander=False, simulation=Simulation(simulator)
+    ).runs

@@ -1,1 +1,0 @@
-"""Model files: reading, writing, converting and analysing them, and running them in llama.cpp."""

@@ -1,0 +1,1 @@
+"""`gemm`, `decode` and `matmul`: arrays in, checked arrays out."""

@@ -1,0 +1,80 @@
+"""Measures how close the engine comes to the roofline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+
+import numpy as np
+
+from quantloom.core import PRESETS, CoreConfig
+from quantloom.tools.progress import progress
+from quantloom_sim.gguf.sample import sample_inputs, sample_model
+from quantloom_sim.ops.matmul import matmul
+from quantloom_sim.plots import figure
+
+ROWS = 576
+"""Those of the layer that the sample was cut from. Its rows are repeated to get there."""
+
+
+@dataclass(frozen=True)
+class RooflineRun:
+    """One pass over a matrix with as many vectors as the preset takes, from start to interrupt."""
+
+    preset: str
+    type: str
+    bits_per_weight: float
+    weights_per_cycle: float
+    cycles: int
+    roofline_cycles: int
+    share: float
+    mismatches: int
+
+
+def measure_roofline(
+    presets: Sequence[str] = tuple(PRESETS), latency: int | None = None
+) -> list[RooflineRun]:
+    """Run a 576 x 1536 matrix of every type on each preset's engine, through the C driver."""
+    configs = {name.lower(): CoreConfig.preset(name) for name in presets}
+    cases = [(name, config, each) for name, config in configs.items() for each in config.formats]
+    model, inputs, runs = sample_model(), sample_inputs(), []
+    with progress("Simulating", len(cases), "matrices") as bar:
+        for name, config, format in cases:
+            sample = model.matrix(format.name)
+            data = np.resize(sample.data, (ROWS, sample.row_bytes))
+            matrix, x = replace(sample, rows=ROWS, data=data), inputs[: config.vectors]
+            result = matmul(matrix, x, config, latency=latency, show_progress=False)
+            run = RooflineRun(
+                preset=name,
+                type=format.name,
+                bits_per_weight=8 * format.bytes / format.weights,
+                weights_per_cycle=ROWS * matrix.columns / result.cycles,
+                cycles=result.cycles,
+                roofline_cycles=result.roofline_cycles,
+                share=result.roofline_cycles / result.cycles,
+                mismatches=result.mismatches,
+            )
+            runs.append(run)
+            bar.update()
+    return runs
+
+
+def plot_roofline(runs: Sequence[RooflineRun], path: str | PathLike[str]) -> None:
+    """Draw each run under the roof of its preset."""
+    bits = np.geomspace(1, 17, 200)
+    with figure(path) as drawing:
+        axes = drawing.subplots()
+        for preset in dict.fromkeys(run.preset for run in runs):
+            config, own = CoreConfig.preset(preset), [run for run in runs if run.preset == preset]
+            roof = np.minimum(config.lanes, 8 * config.bus_bytes / bits)
+            (line,) = axes.plot(bits, roof, linewidth=1, label=f"{preset}: roofline")
+            points = [run.bits_per_weight for run in own], [run.weights_per_cycle for run in own]
+            axes.scatter(*points, s=16, color=line.get_color(), label=f"{preset}: simulated")
+        for run in own:
+            if run.type in ("Q1_0", "TQ1_0", "Q2_K", "IQ3_S", "Q4_0", "Q6_K", "Q8_0", "F16"):
+                point = run.bits_per_weight, run.weights_per_cycle
+                axes.annotate(run.type, point, (2, 6), textcoords="offset points", fontsize=8)
+        axes.set_xscale("log", base=2)
+        axes.set_xticks([1, 2, 4, 8, 16], ["1", "2", "4", "8", "16"])
+        axes.set(xlabel="bits a weight", ylabel="weights a cycle", ylim=(0, None))
+        axes.set_title(f"{ROWS} x 1536 matrix, from start to interrupt")
+        axes.legend()

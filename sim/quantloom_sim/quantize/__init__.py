@@ -1,0 +1,1 @@
+"""From floats to few bits: activations, `convert` and `analyze`."""

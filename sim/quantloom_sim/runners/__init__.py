@@ -1,1 +1,0 @@
-"""Arrays in, simulated RTL, arrays out."""
