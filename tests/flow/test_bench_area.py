@@ -1,11 +1,11 @@
 import pytest
 
 from quantloom import AreaRun, LineLock, LockConfig, synthesize
-from quantloom_sim.cli.area_table import DESIGNS, area_tables
+from quantloom_sim.cli.area_table import DESIGNS, area_table
 from quantloom_sim.cli.bench_area import build_design
 from quantloom_sim.cli.units import UNITS
 
-MARKS = "<!-- bench area -->{0}old{0}<!-- end of bench area -->"
+MARKS = "<!-- bench area -->{0}old{0}| lock | 1 |{0}| core | 2 |{0}<!-- end of bench area -->"
 
 
 def test_every_unit_and_preset_is_in_the_table():
@@ -13,15 +13,12 @@ def test_every_unit_and_preset_is_in_the_table():
     assert {"engine --preset small", "engine --preset full"} <= set(DESIGNS.values())
 
 
-def test_the_tables_have_the_spread_and_hold_the_first_seed_against_peers():
+def test_the_table_has_the_median_and_the_spread():
     runs = [
-        AreaRun("mac-fp16", n, 2000, 4000, 8, 0, mhz) for n, mhz in enumerate((100, 120, 90), 1)
+        AreaRun("mac-fp16", n, 2000, 4000, 8, 0, mhz) for n, mhz in enumerate((120, 100, 90), 1)
     ]
-    text = area_tables(runs)
-    assert "| 2,000 | 4,000 | 8 | 0 | 100.0 | 90.0 to 120.0 (3) |" in text
-    assert "| FP16 | **quantloom mac-fp16** | 250 | 1 | 100 | 0.400 |" in text
-    assert "| 537 | 1 | 58 | 0.108 |" in text and "Ternary" not in text
-    assert "| 100.0 |  |" in area_tables(runs[:1])  # one seed says nothing of a spread
+    assert "| 2,000 | 4,000 | 8 | 0 | 100.0 | 90.0 to 120.0 (3) |" in area_table(runs)
+    assert "| 120.0 | (1) |" in area_table(runs[:1])
 
 
 @pytest.mark.release
@@ -38,11 +35,12 @@ def test_runs_are_synths_and_a_second_call_runs_no_tool(cli):
 
 @pytest.mark.release
 @pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n")])
-def test_a_page_keeps_all_but_its_tables(start, end, cli, tmp_path):
+def test_a_page_keeps_all_but_the_measured_rows(start, end, cli, tmp_path):
     before, after = f"{start}# Größe{end}{end}", f"{end}{end}More."
     (tmp_path / "page.md").write_bytes(f"{before}{MARKS.format(end)}{after}".encode())
     tables = cli("bench", "area", "--designs", "lock", "--seeds", 1, "--update", "page.md").out
-    middle = MARKS.format("\n").replace("old", f"\n{tables}").replace("\n", end)
+    middle = f"<!-- bench area -->\n\n{tables}| core | 2 |\n\n<!-- end of bench area -->"
+    middle = middle.replace("\n", end)
     assert (tmp_path / "page.md").read_bytes().decode() == before + middle + after
     assert "| lock | `lock` | " in tables
 

@@ -16,7 +16,7 @@ from quantloom_sim.cli.report import Report
 from quantloom_sim.cli.units import add_unit_arguments, unit_from
 
 _START, _END = "<!-- bench area -->", "<!-- end of bench area -->"
-_TABLES = re.compile(f"(?s){_START}(\r?\n).*?{_END}".encode())
+_TABLE = re.compile(f"(?s){_START}(\r?\n).*?{_END}".encode())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--jobs", type=int, metavar="N", help="runs at once (default one a CPU)")
     parser.add_argument(
-        "--update", type=Path, metavar="PAGE.md", help=f"put the tables after {_START} there"
+        "--update", type=Path, metavar="PAGE.md", help=f"put the rows after {_START} there"
     )
 
 
@@ -42,10 +42,10 @@ def run(args: argparse.Namespace) -> Report:
         _read_page(args.update)
     units = {name: build_design(name) for name in DESIGNS if name in chosen}
     runs = measure_area(units, seeds=args.seeds, jobs=args.jobs)
-    tables = area_table(runs)
+    table = area_table(runs)
     if args.update:
-        _update_page(args.update, tables)
-    return Report({"runs": [dataclasses.asdict(run) for run in runs]}, tables)
+        _update_page(args.update, table)
+    return Report({"runs": [dataclasses.asdict(run) for run in runs]}, table)
 
 
 def build_design(name: str) -> Unit:
@@ -58,14 +58,22 @@ def build_design(name: str) -> Unit:
 def _read_page(path: Path) -> bytes:
     check_output_path(path)
     page = path.read_bytes()
-    if not _TABLES.search(page):
+    if not _TABLE.search(page):
         raise InputError(f"{str(path)!r} needs a line {_START} and a later one {_END}")
     return page
 
 
-def _update_page(path: Path, tables: str) -> None:
-    text = f"{_START}\n\n{tables}\n\n{_END}".encode()
+def _update_page(path: Path, table: str) -> None:
+    """Replace the rows of the designs that were measured, and keep the others."""
+
+    def updated(found: re.Match[bytes]) -> bytes:
+        lines = table.splitlines()
+        old = found[0].decode().splitlines()
+        rows = {line.strip("| ").partition(" ")[0]: line for line in [*old, *lines]}
+        kept = [rows[name] for name in DESIGNS if name in rows]
+        return found[1].decode().join([_START, "", *lines[:2], *kept, "", _END]).encode()
+
     # Read again, since it may have been edited while the tools ran.
-    page = _TABLES.sub(lambda found: text.replace(b"\n", found[1]), _read_page(path))
+    page = _TABLE.sub(updated, _read_page(path))
     with replacing(path) as draft:
         draft.write_bytes(page)
