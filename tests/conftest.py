@@ -12,6 +12,8 @@ from quantloom.tools import programs
 from quantloom.tools.simulators import icarus, verilator
 from quantloom_sim.cli.main import main
 
+pytest_plugins = ["tests.fixtures.gguf_files", "tests.fixtures.random_weights"]
+
 
 @dataclass
 class Outcome:

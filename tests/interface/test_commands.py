@@ -74,7 +74,7 @@ def short_runs(cli, monkeypatch):
     monkeypatch.setattr("quantloom_sim.ops.roofline.ROWS", 1)
     briefly = partial(bench_programs, rounds=1, steps=4)
     monkeypatch.setattr("quantloom_sim.cli.bench_lock.bench_programs", briefly)
-    # The report is the real one. tests/models has the runs of llama.cpp.
+    # The report is the real one. tests/llm has the runs of llama.cpp.
     profile = {"Q4_0": Work(1, 1, 1, 1, 1)}
     generated = Generation("text", 1, 1, 1, {}, 0, None, [], 0, 0.0, 1, profile, 1.0, 1.0)
     monkeypatch.setattr("quantloom_sim.cli.llm.generate_text", lambda *_, **__: generated)
