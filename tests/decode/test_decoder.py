@@ -182,7 +182,8 @@ def test_no_multiplier_is_asked_for():
         ({"lanes": 8}, "lanes must be one of 16, 32, not 8"),
         ({"bus_bytes": 6}, "bus_bytes must be one of .* not 6"),
         ({"formats": ()}, "needs a block format.*Q4_0"),
-        ({"formats": (F16,)}, "F16.* is no block format"),
+        ({"formats": (F16,)}, "F16.* is no block format.* find_block_formats"),
+        ({"formats": "Q4_0"}, r"give find_block_formats\('Q4_0'\)"),
     ],
 )
 def test_impossible_parameters(settings, message):

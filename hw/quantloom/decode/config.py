@@ -29,6 +29,8 @@ class DecoderConfig:
     """The width of a job's count of blocks."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.formats, str):
+            raise InputError(f"formats takes no names; give find_block_formats({self.formats!r})")
         object.__setattr__(self, "formats", tuple(dict.fromkeys(self.formats)))
         require_one_of("lanes", self.lanes, LANES)
         require_one_of("bus_bytes", self.bus_bytes, BUS_BYTES)
@@ -43,7 +45,7 @@ class DecoderConfig:
 
     def _check(self, format: object, earlier: tuple[BlockFormat, ...]) -> None:
         if not isinstance(format, BlockFormat):
-            raise InputError(f"{format!r} is no block format; see find_formats and block_formats")
+            raise InputError(f"{format!r} is no block format; get them from find_block_formats")
         if format.weights % self.lanes:
             raise InputError(
                 f"{format.name}'s block of {format.weights} weights is no multiple of "
