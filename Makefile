@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo setup test test-release test-all mutate coverage lint clean
+.PHONY: demo setup test test-release test-all record mutate coverage lint clean
 
 demo: $(VENV)/.product
 	$(BIN)/quantloom demo
@@ -18,6 +18,9 @@ test-release: $(VENV)/.development
 
 test-all: $(VENV)/.development
 	$(BIN)/pytest -n auto --dist loadfile
+
+record: $(VENV)/.development
+	QUANTLOOM_RECORD=1 $(BIN)/pytest tests/interface
 
 mutate: $(VENV)/.development
 	$(BIN)/python -m tests.faults.mutate

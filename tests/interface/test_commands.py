@@ -12,6 +12,7 @@ from quantloom_sim import Generation, Mismatch, Work, bench_programs, sample_inp
 from quantloom_sim.cli.main import COMMANDS
 from quantloom_sim.cli.report import Report, mismatch_report
 from quantloom_sim.gguf.writer import write_matrix
+from tests.interface.record import REQUIRED
 
 TENSOR = "model.gguf --tensor Q4_0 --formats Q4_0 --sim icarus -o out.npy"
 RUNS = {
@@ -43,16 +44,22 @@ def flags(command):
     parser = argparse.ArgumentParser(add_help=False)
     importlib.import_module(f"quantloom_sim.cli.{command.replace(' ', '_')}").add_arguments(parser)
     yield command
-    # Arguments keep their order, which matters. Flags are sorted.
+    arguments = [action for action in parser._actions if not action.option_strings]
     for action in sorted(parser._actions, key=lambda action: action.option_strings[-1:]):
+        # A default that lists all there is, such as every design, grows.
+        has_default = isinstance(action.default, str | int | float) and action.default is not False
         notes = {
-            " VALUE": action.option_strings and action.nargs != 0,
-            ", required": action.required,
             ", may be repeated": isinstance(action, argparse._AppendAction),
-            f", default {action.default}": action.default not in (None, False, [], ()),
+            f", default {action.default}": has_default,
+            REQUIRED: action.required,
         }
-        name = " ".join(action.option_strings) or action.metavar or action.dest
-        yield f"    {name}" + "".join(note for note, applies in notes.items() if applies)
+        if action in arguments:
+            names = [f"{action.metavar or action.dest}: argument {arguments.index(action) + 1}"]
+        else:
+            kind = "switch" if action.nargs == 0 else "value"
+            names = [f"{flag}: {kind}" for flag in action.option_strings]
+        for name in names:
+            yield f"    {name}" + "".join(note for note, applies in notes.items() if applies)
 
 
 def keys(value, path=""):

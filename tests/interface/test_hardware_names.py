@@ -1,9 +1,11 @@
-"""Each unit's Verilog ports and macros, the C headers, and the register map."""
+"""Each unit's Verilog ports, macros and payloads, the C headers, and the register map."""
 
 import json
 import re
 
 import pytest
+from amaranth import Shape
+from amaranth.lib import data
 
 from quantloom import (
     BlockDecoder,
@@ -25,7 +27,6 @@ from quantloom import (
 )
 from quantloom.export import module_name, ports_of
 from quantloom.mac import ACTIVATIONS, MODES, OUTPUTS
-from quantloom_sim.locks import firmware
 
 EVERY_FEATURE = MacConfig(
     MODES, 1, 2, 2, addend=True, sparse=True, activations=ACTIVATIONS, outputs=OUTPUTS
@@ -43,41 +44,92 @@ UNITS = {
     "cluster": lambda: Cluster(CLUSTER),
     "cpu_cluster": lambda: CpuCluster(CLUSTER),
 }
+# Timing may move, and the list of formats may grow. That is why the headers have them.
+FREE_VALUES = r"LATENCY|TURNS|FORMATS\d"
+# What the C headers need for themselves. No page shows these.
+C_INTERNALS = (
+    r"QL_\w+_H|QL_STATIC_ASSERT|QL_WINDOW_BYTES|QL_REGISTER(_\w+)?|QL_ALIAS_(?!BASE|SHIFT)\w+"
+    r"|ql_(atomic|barrier|in_window|refusal)|next_ticket|now_serving"
+)
 
 
 def macro(name, value):
-    """Latencies may move. That is why the headers have them."""
-    return name if "LATENCY" in name else f"{name} {value}".rstrip()
+    is_free = re.search(FREE_VALUES, name) and "REG_" not in name
+    return f"{name} = {value}" if value != "" and not is_free else f"{name}: macro"
 
 
 def verilog_names(unit):
-    yield f"module {module_name(unit)}"
+    yield f"{module_name(unit)}: module"
     for port in ports_of(unit):
-        yield f"{'input ' if port.is_input else 'output'} {port.range:8} {port.name}"
+        yield f"{port.name}: {'input' if port.is_input else 'output'} {port.range}".rstrip()
     for name, value in unit.constants().items():
-        yield f"`define {macro(name, int(value))}"
+        yield macro(name, int(value))
+
+
+def fields(path, shape):
+    if isinstance(shape, data.ArrayLayout):
+        yield from fields(f"{path}[{shape.length}]", shape.elem_shape)
+    elif isinstance(shape, data.Layout):
+        for name, field in shape:
+            yield from fields(f"{path}.{name}", field.shape)
+    else:
+        yield f"{path}: {Shape.cast(shape)!r}"
+
+
+def payloads(unit):
+    """What an Amaranth user meets on the unit's streams."""
+    for path, member, _ in unit.signature.flatten(unit):
+        if path[-1] == "payload":
+            yield from fields(".".join(path), member.shape)
+
+
+def c_declarator(text):
+    """A function's or a member's name, and its type without the names of parameters."""
+    text = re.sub(r"__attribute__\(\(\w+\)\) |static inline ", "", " ".join(text.split()))
+    before, name, after = re.fullmatch(r"(.*?)(\w+)(\)?\(.*|)", text).groups()
+    after = re.sub(r" ?(?<=[ *])\w+(?=[,)])", "", after)
+    return f"{name}: {before}{after}".rstrip()
+
+
+def c_type(kind, body, name):
+    yield f"{name}: {kind}"
+    if kind == "enum":
+        value = -1
+        for member, given in re.findall(r"(\w+)(?: = (\d+))?", body):
+            value = int(given or value + 1)
+            yield f"    {member} = {value}"
+    else:
+        for member in body.split(";")[:-1]:
+            first, *others = [member] if "(" in member else member.split(",")
+            for each in (first, *(first.split()[0] + other for other in others)):
+                yield f"    {c_declarator(each)}"
 
 
 def c_declarations(header):
-    """The header without comments, and without the bodies of functions and long macros."""
     text = re.sub(r"(?s)/\*.*?\*/", "", header)
-    text = re.sub(r"(?m) *\\\n(.*\\\n)*.*", "", text)
-    text = re.sub(r"(?m)\) \{( .*\}$|\n(.*\n)*?\})", ");", text)
-    for line in map(str.rstrip, text.splitlines()):
-        if defined := re.match(r"(#define \S+) ?(.*)", line):
-            yield macro(*defined.groups())
-        elif line and not line.startswith("#"):
-            yield line
+    text = re.sub(r"(?m) *\\\n(.*\\\n)*.*", "", text)  # the bodies of long macros
+    text = re.sub(r"(?m)\) \{( .*\}$|\n(.*\n)*?\})", ");", text)  # and of functions
+    for name, takes, value in re.findall(r"(?m)^#define (\w+)(\(.*?\))? *(.*?) *$", text):
+        yield (
+            f"{name}: macro of {len(re.findall('[a-z_]+', takes))}" if takes else macro(name, value)
+        )
+    text = re.sub(r'(?m)^(#.*|extern "C" \{|\}|QL_STATIC_ASSERT[^;]*;)$', "", text)
+    typedef = r"typedef (enum|struct)[^{]*\{([^}]*)\} (\w+);"
+    for parts in re.findall(typedef, text):
+        yield from c_type(*parts)
+    yield from map(c_declarator, re.sub(typedef, "", text).split(";")[:-1])
 
 
 def register_map(described):
-    yield f"version {described['version']}"
+    yield f"version = {described['version']}"
     for register in described["registers"]:
-        yield "{offset:#04x} {name}: {access}, {bits} bits, reset {reset:#x}".format(**register)
+        line = "{name}: at {offset:#04x}, {access}, {bits} bits".format(**register)
+        is_free = re.search(FREE_VALUES, register["name"])
+        yield line if is_free else f"{line}, reset {register['reset']:#x}"
         for field in register["fields"]:
             yield "    {name}: {bits} from bit {shift}".format(**field)
     for each in described["formats"]:
-        yield "format {name}: code {code}, {weights} weights in {bytes} bytes".format(**each)
+        yield "{name}: format {code}, {weights} weights in {bytes} bytes".format(**each)
 
 
 @pytest.mark.parametrize("name", UNITS)
@@ -95,12 +147,14 @@ def test_ports_and_macros(name, compare_with_record):
     ],
 )
 def test_c_headers(unit, file, compare_with_record):
-    compare_with_record(f"c/{file}", c_declarations(UNITS[unit]().extra_files("ql_")[file]))
+    lines = c_declarations(UNITS[unit]().extra_files("ql_")[file])
+    shown = [line for line in lines if not re.match(rf" *({C_INTERNALS})\b", line)]
+    compare_with_record(f"c/{file}", shown)
 
 
-def test_the_header_of_a_users_program(compare_with_record):
-    header = (firmware.FOLDER / "rig.h").read_text(encoding="utf-8")
-    compare_with_record("c/rig.h", c_declarations(header))
+@pytest.mark.parametrize("name", ["mac", "decoder", "core"])
+def test_payloads(name, compare_with_record):
+    compare_with_record(f"payloads/{name}", payloads(UNITS[name]()))
 
 
 def test_the_files_of_a_bundle(compare_with_record, tmp_path):

@@ -1,6 +1,6 @@
 """The public Python names, with their signatures, and the page that lists them."""
 
-import collections.abc
+import dataclasses
 import enum
 import importlib
 import inspect
@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy.typing as npt
 import pytest
+
+from tests.interface.record import REQUIRED
 
 MODULES = ("quantloom", "quantloom.formats.language", "quantloom_sim", "quantloom_sim.golden")
 PUBLIC = {
@@ -26,6 +28,8 @@ OPAQUE = {*re.findall(r"`(\w+)` \(opaque\)", PAGE), "Unit"}
 PRIVATE_PARAMETERS = {"write_bundle": "bench"}
 # What `Engine.registers` holds, on its way to `EngineDriver`.
 PASSED_ALONG = {"Register"}
+# The other dataclasses are results. Users only read those, so a field may be added anywhere.
+BUILT_BY_USERS = r"\w+(Config|Job)|Field|PackedMatrix|Platform|Scale|Simulation|Style|Weight"
 
 
 def spelled(annotation):
@@ -48,46 +52,62 @@ def spelled(annotation):
 
 
 def default(value):
-    if isinstance(value, collections.abc.Callable) or len(repr(value)) > 80:
+    if callable(value) or dataclasses.is_dataclass(value) or len(repr(value)) > 80:
         return "..."
     return repr(value)
 
 
 def parameters(name, function):
-    hints = typing.get_type_hints(function)
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.name not in ("self", "cls", PRIVATE_PARAMETERS.get(name)):
-            yield parameter, hints[parameter.name]
+    hidden = ("self", "cls", PRIVATE_PARAMETERS.get(name))
+    return [
+        each for each in inspect.signature(function).parameters.values() if each.name not in hidden
+    ]
+
+
+def arguments(name, function):
+    """Their types are left out: one that takes more than before breaks nobody."""
+    for position, each in enumerate(parameters(name, function), 1):
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            yield f"    {each.name}: {each.kind.description}"
+        else:
+            place = "keyword" if each.kind is each.KEYWORD_ONLY else f"argument {position}"
+            note = REQUIRED if each.default is each.empty else f", default {default(each.default)}"
+            yield f"    {each.name}: {place}{note}"
 
 
 def signature(name, function):
-    """One line for each parameter, so that a diff shows just the one that changed."""
-    kinds = inspect.Parameter
-    marks = {kinds.KEYWORD_ONLY: "*, ", kinds.VAR_POSITIONAL: "*", kinds.VAR_KEYWORD: "**"}
-    result = typing.get_type_hints(function)["return"]
-    waits = "async " if inspect.iscoroutinefunction(function) else ""
-    yield name if function.__name__ == "__init__" else f"{waits}{name} -> {spelled(result)}"
-    for parameter, hint in parameters(name, function):
-        value = "" if parameter.default is parameter.empty else f" = {default(parameter.default)}"
-        yield f"    {marks.get(parameter.kind, '')}{parameter.name}: {spelled(hint)}{value}"
+    waits = "awaitable " if inspect.iscoroutinefunction(function) else ""
+    yield f"{name} -> {waits}{spelled(typing.get_type_hints(function)['return'])}"
+    yield from arguments(name, function)
+
+
+def class_definition(name, cls):
+    yield f"{name}: class"
+    for base in cls.__mro__[1:]:
+        if base.__name__ in PUBLIC or base is ValueError:
+            yield f"    {base.__name__}: base"
+    if name in OPAQUE or issubclass(cls, Exception):
+        return
+    if issubclass(cls, enum.Enum):
+        yield from (f"    {member.name} = {member.value}" for member in cls)
+    elif dataclasses.is_dataclass(cls) and not re.fullmatch(BUILT_BY_USERS, name):
+        hints = typing.get_type_hints(cls)
+        for field in dataclasses.fields(cls):
+            if not field.name.startswith("_"):
+                yield f"    {field.name}: {spelled(hints[field.name])}"
+    else:
+        yield from arguments(name, cls.__init__)
 
 
 def definition(name, value):
     if inspect.isfunction(value):
         yield from signature(name, value)
-    elif not inspect.isclass(value):
-        yield f"{name} = {spelled(value)}"
-    elif issubclass(value, enum.Enum):
-        yield f"enum {name}"
-        yield from (f"    {member.name} = {member.value}" for member in value)
+    elif inspect.isclass(value):
+        yield from class_definition(name, value)
     else:
-        bases = [base.__name__ for base in value.__bases__]
-        shown = [base for base in bases if base in PUBLIC or base.endswith(("Error", "Exception"))]
-        title = f"class {name}({', '.join(shown)})" if shown else f"class {name}"
-        if name in OPAQUE or issubclass(value, Exception):
-            yield title
-        else:
-            yield from signature(title, value.__init__)
+        yield f"{name}: one of"
+        for each in typing.get_args(value) or value:
+            yield f"    {getattr(each, '__name__', each)}"
 
 
 def member(owner, name):
@@ -102,6 +122,17 @@ def member(owner, name):
     else:
         assert name in cls.__init__.__code__.co_names, f"there is no {title}"
         yield title
+
+
+def argument_types():
+    """Of every public call, and of the classes that users build."""
+    members = [(f"{o}.{n}", getattr(PUBLIC[o][1], n, None)) for o, n in MEMBERS if o in PUBLIC]
+    for name, value in [*((name, value) for name, (_, value) in PUBLIC.items()), *members]:
+        if inspect.isclass(value) and name not in OPAQUE and not issubclass(value, enum.Enum):
+            value = value.__init__
+        if inspect.isfunction(value) or inspect.ismethod(value):
+            hints = typing.get_type_hints(value)
+            yield from (spelled(hints[each.name]) for each in parameters(name, value))
 
 
 def record_of(module):
@@ -137,5 +168,6 @@ def test_no_signature_needs_a_private_class():
         for name, each in vars(inspect.getmodule(value) or types).items()
         if inspect.isclass(each) and each.__module__.startswith("quantloom")
     }
-    named = {word for module in MODULES for word in re.findall(r"\w+", " ".join(record_of(module)))}
+    lines = [line for module in MODULES for line in record_of(module)]
+    named = set(re.findall(r"\w+", " ".join([*lines, *argument_types()])))
     assert (named & ours) - set(PUBLIC) - PASSED_ALONG == set()
