@@ -56,6 +56,30 @@ class Page:
         return [each for token in self.tokens for each in token.children or () if each.type == kind]
 
     @property
+    def text(self):
+        """On one line, so that a phrase is found wherever it wraps."""
+        return " ".join(self.path.read_text(encoding="utf-8").split())
+
+    @cached_property
+    def tables(self):
+        """Each table as its rows, and each row as its cells by heading."""
+        tables, inside = [], False
+        for token in self.tokens:
+            if token.type in ("table_open", "table_close"):
+                inside = token.type == "table_open"
+                tables += [[]] if inside else []
+            elif token.type == "tr_open":
+                tables[-1].append([])
+            elif inside and token.type == "inline":
+                tables[-1][-1].append(token.content)
+        return [[dict(zip(head, row, strict=True)) for row in rows] for head, *rows in tables]
+
+    def table(self, heading):
+        """The only table that has this column."""
+        (table,) = (table for table in self.tables if heading in table[0])
+        return table
+
+    @property
     def blocks(self):
         fences = (token for token in self.tokens if token.type == "fence")
         return [Block(str(self), each.map[0] + 1, each.info, each.content) for each in fences]
@@ -98,6 +122,12 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def pages():
     return {page.path: page for page in PAGES}
+
+
+@pytest.fixture
+def manual():
+    """The pages by name, as `README` or `lock`."""
+    return {page.path.stem: page for page in PAGES}
 
 
 @pytest.fixture
