@@ -1,7 +1,10 @@
+from .device.device import Device as Device
 from .device.engine_driver import EngineDriver as EngineDriver
 from .device.engine_job import Counters as Counters
 from .device.engine_job import EngineJob as EngineJob
+from .device.serial_device import SerialDevice as SerialDevice
 from .device.simulated_board import simulated_board as simulated_board
+from .device.simulated_device import SimulatedDevice as SimulatedDevice
 from .gguf.inspection import InspectedTensor as InspectedTensor
 from .gguf.inspection import Inspection as Inspection
 from .gguf.inspection import inspect_model as inspect_model

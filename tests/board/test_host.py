@@ -15,7 +15,7 @@ from quantloom.soc import DemoConfig, find_board
 from quantloom_sim.device.link import open_link
 from quantloom_sim.device.simulated_board import simulated_board
 from quantloom_sim.gguf.sample import SAMPLE_INPUTS, SAMPLE_MODEL, sample_inputs, sample_model
-from quantloom_sim.ops import matmul as runner
+from quantloom_sim.ops import matmul_operands as runner
 from quantloom_sim.ops.matmul_on_board import matmul_on_board
 
 
@@ -38,6 +38,7 @@ def test_results_are_those_of_ggufs_weights(port, on_board, tensor, rows, column
     assert_exact(outcome)
     report = outcome.json
     assert (report["flags"], report["simulator"]) == ([], None)
+    assert 0 < report["bus_share"] <= report["roofline_cycles"] / report["cycles"]
     assert report["roofline_cycles"] < report["cycles"] == sum(report["counters"].values())
 
 

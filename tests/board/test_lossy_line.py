@@ -109,8 +109,8 @@ def clean_run(port, on_board):
 )
 def test_a_damaged_weight_or_result_is_an_error(port, on_board, way, damage, cause):
     traffic = clean_run(port, on_board)[way]
-    # A run's last requests are a start, a poll and a read, and its last reply has the results.
-    weights_end = len(bytes(traffic).rsplit(b"\x7e", 3)[0])
+    # After the weights come a start, a poll, the counters, clearing the event, and the results.
+    weights_end = len(bytes(traffic).rsplit(b"\x7e", 5)[0])
     place = (weights_end if way == "request" else len(traffic)) - 10
     with tapped(port, at(way, place, DAMAGE[damage])) as (path, seen):
         outcome = on_board(path, *(SHORT_TIMEOUT if cause == "timeout" else ()))

@@ -6,15 +6,16 @@ import zlib
 import pytest
 import serial
 
-from quantloom.errors import CheckFailed
+from quantloom.errors import CheckFailed, InputError
+from quantloom_sim.device.engine_host import EngineHost
 from quantloom_sim.device.engine_job import EngineJob
-from quantloom_sim.device.link import open_link
-from quantloom_sim.device.remote_engine import RemoteEngine
+from quantloom_sim.device.serial_device import SerialDevice
 
 READ_REGISTERS, WRITE_REGISTER, READ_MEMORY, WRITE_MEMORY = 1, 2, 3, 4
 DONE, DAMAGED, UNKNOWN = 0, 1, 2
 COMMAND, EVENTS, FORMAT = 0x10, 0x18, 0x40
 START_JOB, BAD_FORMAT = 1, 2
+ABORT, ABORTED = 2, 128
 TAG = 0x5A
 
 
@@ -53,8 +54,8 @@ def flipped(frame, place):
 
 @pytest.fixture
 def line(port):
-    with open_link(port, 120) as link:
-        RemoteEngine(link)  # which clears the events
+    with SerialDevice(port, 120) as board:
+        EngineHost(board)  # which clears the events
     with serial.Serial(port, timeout=120) as opened:
         yield opened
 
@@ -103,5 +104,18 @@ def test_a_host_gets_in_step_after_one_that_was_interrupted(port, line, on_board
 
 
 def test_a_job_that_the_engine_refuses_is_an_error(port):
-    with open_link(port, 120) as link, pytest.raises(CheckFailed, match="reported bad_shape"):
-        RemoteEngine(link).run(EngineJob(2, 1, 33, 1, 0, 0, 0, 0, 0))
+    with SerialDevice(port, 120) as board, pytest.raises(CheckFailed, match="reported bad_shape"):
+        EngineHost(board).run([EngineJob(2, 1, 33, 1, 0, 0, 0, 0, 0)])
+
+
+def test_a_board_is_a_device_with_memory_at_any_byte_and_an_interrupt(port):
+    with SerialDevice(port, 120) as board:
+        board.write_memory(0, b"0123456789ab")
+        board.write_memory(3, b"......")
+        assert board.read_memory(1, 10) == b"12......9a"
+        with pytest.raises(InputError, match="0x1000 is outside the memory of the board"):
+            board.read_memory(4090, 7)
+        EngineHost(board)  # which enables the interrupt
+        board.write_register(COMMAND, ABORT)
+        board.wait_for_interrupt()
+        assert board.read_register(EVENTS) == ABORTED

@@ -23,6 +23,7 @@ def test_results_are_those_of_ggufs_weights(cli):
         outcome.json["roofline_cycles"] == 4 * 8 * 1536 * 144 // 256 // 8 < outcome.json["cycles"]
     )
     assert outcome.json["simulator"] == "native"
+    assert outcome.json["bus_share"] == pytest.approx(4 * 8 * 864 / (8 * outcome.json["cycles"]))
     kinds = gguf.GGMLQuantizationType
     weights = gguf.dequantize(sample_model().matrix("Q4_K").data, kinds.Q4_K).astype(np.float64)
     x = gguf.dequantize(gguf.quantize(sample_inputs(), kinds.Q8_0), kinds.Q8_0)

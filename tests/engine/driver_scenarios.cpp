@@ -1,6 +1,6 @@
 // The C driver against the RTL. test_driver.py writes the files and names the scenario.
 //
-// Arguments: scenario stall base size, then the fields of a ql_engine_job.
+// Arguments: scenario stall base size. job.bin holds the fields of a ql_engine_job, as uint64.
 #include <map>
 
 #include "engine_bench.hpp"
@@ -25,17 +25,17 @@ void check_left_clean() {
   bench->idle(40);
   CHECK(!bench->memory.has_open_bursts());
   for (size_t i = 0; i < before.size(); i++)
-    CHECK(bench->memory.bytes[i] == before[i] || bench->memory.bytes[i] == expected[i]);
+    CHECK(bench->bytes[i] == before[i] || bench->bytes[i] == expected[i]);
 }
 
 void check_next_job_runs() {
   bench->memory.faulty = ~uint64_t{0};
-  bench->memory.bytes = before;
+  bench->bytes = before;
   uint32_t flags = 7;
   CHECK(ql_engine_matmul(engine, &job, &flags) == QL_ENGINE_OK);
   CHECK(flags == 0);
-  CHECK(bench->memory.bytes == expected);
-  bench->memory.bytes = before;
+  CHECK(bench->bytes == expected);
+  bench->bytes = before;
 }
 
 void abort_at_every_cycle() {
@@ -55,7 +55,7 @@ void abort_at_every_cycle() {
 
 void fail_words(uint64_t address, uint64_t bytes, ql_engine_status status) {
   for (uint64_t at = address; at < address + bytes; at += QL_ENGINE_BUS_BYTES) {
-    context = " at " + std::to_string(at - bench->memory.base);
+    context = " at " + std::to_string(at - bench->base);
     bench->memory.faulty = at;
     CHECK(ql_engine_matmul(engine, &job, nullptr) == status);
     check_left_clean();
@@ -100,7 +100,7 @@ void hardware_refuses_bad_jobs() {
     bench->write(bad.offset, bad.value);
     start();
     CHECK(ql_engine_wait(engine, nullptr) == bad.status);
-    CHECK(bench->memory.words_read == words_read && bench->memory.bytes == before);
+    CHECK(bench->memory.words_read == words_read && bench->bytes == before);
     check_next_job_runs();
   }
 }
@@ -146,18 +146,18 @@ void queue_holds_one_job() {
   CHECK(events() == QL_ENGINE_EVENTS_QUEUE_OVERFLOW);
   bench->write(QL_ENGINE_REG_ROWS, 0);  // The queued job has its own copy.
   CHECK(ql_engine_wait(engine, nullptr) == QL_ENGINE_QUEUE_FULL);
-  CHECK(bench->memory.words_read == 3 * one_job && bench->memory.bytes == expected);
+  CHECK(bench->memory.words_read == 3 * one_job && bench->bytes == expected);
   check_next_job_runs();
 }
 
 void a_failed_job_spares_the_queued_one() {
   ql_engine_job failing = job;
-  bench->memory.faulty = failing.weights = bench->memory.base;
+  bench->memory.faulty = failing.weights = bench->base;
   CHECK(ql_engine_submit(engine, &failing) == QL_ENGINE_OK);
   CHECK(ql_engine_submit(engine, &job) == QL_ENGINE_OK);
   while (bench->read(QL_ENGINE_REG_STATUS)) bench->idle(1);
   CHECK(events() == (QL_ENGINE_EVENTS_READ_ERROR | QL_ENGINE_EVENTS_DONE));
-  CHECK(bench->memory.bytes == expected);
+  CHECK(bench->bytes == expected);
 }
 
 void a_handler_lowers_the_interrupt_and_keeps_the_fault() {
@@ -188,15 +188,15 @@ void slow_memory_times_out() {
 // The CPU sees `cached`, and memory only what the hooks move between the two.
 void cache_hooks_cover_the_buffers() {
   static std::vector<uint8_t> cached = before;
-  std::fill(bench->memory.bytes.begin(), bench->memory.bytes.end(), 0x7F);
+  std::fill(bench->bytes.begin(), bench->bytes.end(), 0x7F);
   engine->coherent = 0;
   engine->flush = [](void *, uint64_t address, uint64_t bytes) {
-    address -= bench->memory.base;
-    memcpy(&bench->memory.bytes[address], &cached[address], bytes);
+    address -= bench->base;
+    memcpy(&bench->bytes[address], &cached[address], bytes);
   };
   engine->invalidate = [](void *, uint64_t address, uint64_t bytes) {
-    address -= bench->memory.base;
-    memcpy(&cached[address], &bench->memory.bytes[address], bytes);
+    address -= bench->base;
+    memcpy(&cached[address], &bench->bytes[address], bytes);
   };
   CHECK(ql_engine_matmul(engine, &job, nullptr) == QL_ENGINE_OK);
   CHECK(cached == expected);
@@ -219,7 +219,7 @@ void multiply_floats() {
   std::vector<uint8_t> floats(4 * (1 + job.columns));
   transfer_file("floats.bin", floats, false);
   const float *scale = reinterpret_cast<float *>(floats.data());
-  auto at = [](uint64_t address) { return &bench->memory.bytes[address - bench->memory.base]; };
+  auto at = [](uint64_t address) { return &bench->bytes[address - bench->base]; };
   int exponent;
   ql_engine_status status = ql_engine_encode(&job, scale + 1, at(job.inputs), &exponent);
   if (!status)
@@ -230,6 +230,15 @@ void multiply_floats() {
   printf("%s\n", ql_engine_status_text(status));
 }
 
+void sleep_until_each_interrupt() {
+  engine->pause = EngineBench::sleep;
+  ql_engine_enable_interrupt(engine, QL_ENGINE_EVENTS_DONE);
+  CHECK(ql_engine_matmul(engine, &job, nullptr) == QL_ENGINE_OK);
+  CHECK(bench->bytes == expected && bench->interrupted_at);
+  ql_engine_counters counters = ql_engine_read_counters(engine);
+  printf("%u %u %u\n", counters.working, counters.read_wait, counters.write_wait);
+}
+
 #define SCENARIO(name) {#name, name}
 const std::map<std::string, void (*)()> scenarios = {
     SCENARIO(check_next_job_runs),       SCENARIO(abort_at_every_cycle),
@@ -237,23 +246,31 @@ const std::map<std::string, void (*)()> scenarios = {
     SCENARIO(driver_refuses_bad_jobs),   SCENARIO(queue_holds_one_job),
     SCENARIO(slow_memory_times_out),     SCENARIO(a_failed_job_spares_the_queued_one),
     SCENARIO(cache_hooks_cover_the_buffers), SCENARIO(quantize),
-    SCENARIO(multiply_floats),
+    SCENARIO(multiply_floats),           SCENARIO(sleep_until_each_interrupt),
     SCENARIO(a_handler_lowers_the_interrupt_and_keeps_the_fault),
 };
 
+ql_engine_job read_job() {
+  std::vector<uint8_t> bytes(9 * sizeof(uint64_t));
+  transfer_file("job.bin", bytes, false);
+  const uint64_t *field = reinterpret_cast<uint64_t *>(bytes.data());
+  ql_engine_job job;
+  job.format = *field++, job.rows = *field++, job.columns = *field++, job.vectors = *field++;
+  job.weights = *field++, job.inputs = *field++, job.results = *field++;
+  job.input_stride = *field++, job.result_stride = *field++;
+  return job;
+}
+
 void run(Dut &dut, char **arguments) {
-  auto number = [&] { return strtoull(*arguments++, nullptr, 10); };
-  auto scenario = scenarios.at(*arguments++);
-  EngineBench own(dut, atof(*arguments++), 1);
+  auto scenario = scenarios.at(arguments[0]);
+  EngineBench own(dut, atof(arguments[1]), atoll(arguments[2]), atoll(arguments[3]));
   bench = &own, engine = &own.driver;
-  own.memory.latency = 5, own.memory.base = number();
-  before.resize(number()), expected.resize(before.size());
+  own.memory.latency = 5;
+  before = expected = own.bytes;
   transfer_file("before.bin", before, false);
   transfer_file("expected.bin", expected, false);
-  own.memory.bytes = before;
-  job = job_from(arguments);
-  engine->timeout_polls = 100000;
-  engine->pause = nullptr;
+  own.bytes = before;
+  job = read_job();
   CHECK(ql_engine_init(engine) == QL_ENGINE_OK);
   scenario();
   printf("finished\n");

@@ -7,8 +7,9 @@ int main(int argc, char **argv) {
   return simulate(argc, argv, [&](Dut &dut) {
     Vtop &top = dut.top;
     AxiMemory memory(dut, 0, 0);
-    memory.bytes.resize(atoi(argv[1]));
-    transfer_file("memory.bin", memory.bytes, false);
+    std::vector<uint8_t> bytes(atoi(argv[1]));
+    memory.space.regions[0] = {bytes.data(), bytes.size()};
+    transfer_file("ram.bin", bytes, false);
     memory.reset();
     top.ram_ready = 0;
     dut.reset();
@@ -16,7 +17,7 @@ int main(int argc, char **argv) {
       if (cycle == kMostCycles) throw Fault("the firmware never ended");
       top.ram_ready = top.ram_valid;
       if (top.ram_valid) {
-        uint8_t *word = &memory.bytes.at(top.ram_address);
+        uint8_t *word = &bytes.at(top.ram_address);
         memcpy(&top.ram_read_data, word, 4);
         for (int byte = 0; byte < 4; byte++)
           if (top.ram_strobes >> byte & 1) word[byte] = top.ram_write_data >> 8 * byte;
@@ -26,7 +27,7 @@ int main(int argc, char **argv) {
       memory.sample();
       dut.edge();
     }
-    transfer_file("memory.bin", memory.bytes, true);
+    transfer_file("ram.bin", bytes, true);
     printf("status %u\n", top.ram_write_data);
   });
 }

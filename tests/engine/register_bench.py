@@ -3,21 +3,23 @@
 from dataclasses import replace
 
 import cocotb
-import numpy as np
 from cocotb.triggers import ClockCycles
 
 from quantloom.bus.registers import Access
-from quantloom_sim.device.engine_driver import start_engine
+from quantloom_sim.device.cocotb_ports import start_unit
+from quantloom_sim.device.engine_driver import EngineDriver
 from quantloom_sim.harness import in_bench
+from tests.engine.images import whole
 
 LIMIT = {"timeout_time": 2, "timeout_unit": "ms"}
 
 
 async def begin(dut):
     simulation, (registers, image, expected) = in_bench.request()
-    driver = await start_engine(dut, registers)
+    await start_unit(dut)
+    driver = EngineDriver(registers, scope=dut, clock=dut.clk, reset=dut.rst)
     driver.stall_every_channel(simulation.stall, simulation.seed)
-    driver.memory.write(image.base, image.data.tobytes())
+    driver.memory.write(image.base, whole(image).tobytes())
     return driver, image, expected
 
 
@@ -35,8 +37,7 @@ async def outcome(driver, job, *commands):
 
 async def check_it_runs(driver, image, expected):
     assert await outcome(driver, image.job) == {"done"}
-    after = np.frombuffer(driver.memory.read(image.base, image.data.size), np.uint8)
-    assert image.results(after).tobytes() == expected.tobytes()
+    assert driver.memory.read(image.base, image.size) == whole(image, expected).tobytes()
 
 
 @cocotb.test(**LIMIT)

@@ -1,5 +1,6 @@
 """The very C driver that ships, against the RTL, with every fault that it must survive."""
 
+import functools
 import sys
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -14,8 +15,9 @@ from quantloom.engine.software import software_files
 from quantloom.formats import F16, find_format, find_formats
 from quantloom.tools import programs
 from quantloom.tools.files import write_texts
-from quantloom_sim.device.engine import driver_program
+from quantloom_sim.device.engine import engine_for
 from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.device.simulated_device import BUS_HEADERS
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.gguf.sample import sample_inputs, sample_model
 from quantloom_sim.harness import native
@@ -23,6 +25,7 @@ from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.matmul import matmul
 from quantloom_sim.ops.matmul_operands import golden_matmul
 from quantloom_sim.quantize.activations import prepare_activations
+from tests.engine.images import whole
 
 CORE = CoreConfig(find_formats("Q4_0,Q4_K,F16,BF16"), vectors=2, buffer_bytes=512)
 CONFIG = EngineConfig(CORE, addr_bits=40)
@@ -30,14 +33,22 @@ Q4_0 = find_format("Q4_0")
 BASE = (1 << 36) - 128  # so that the weights cross 4 KiB, and every higher address bit
 
 
+@functools.cache
+def driver_program():
+    engine, here = engine_for(CONFIG), Path(__file__).parent
+    files = engine.extra_files("ql_")
+    driver = {name: text for name, text in files.items() if name.endswith((".c", ".h"))}
+    sources = [*BUS_HEADERS, here / "engine_bench.hpp", here / "driver_scenarios.cpp"]
+    return native.build_program(engine, sources, texts=driver)
+
+
 def play(scenario, folder, format, weights, inputs, stall=0.0, **changes):
     image = MemoryImage.of(format, weights, inputs, CORE.bus_bytes, base=BASE, offset=3)
-    image.data.tofile(folder / "before.bin")
-    image.with_results(golden_matmul(format, weights, inputs)[0]).tofile(folder / "expected.bin")
-    program = driver_program(CONFIG, Path(__file__).with_name("driver_scenarios.cpp"))
-    job = astuple(replace(image.job, **changes))
-    arguments = [scenario, stall, BASE, image.data.size, *job]
-    return native.run_program(program, arguments, folder, Simulation())
+    whole(image).tofile(folder / "before.bin")
+    whole(image, golden_matmul(format, weights, inputs)[0]).tofile(folder / "expected.bin")
+    np.uint64(astuple(replace(image.job, **changes))).tofile(folder / "job.bin")
+    arguments = [scenario, stall, BASE, image.size]
+    return native.run_program(driver_program(), arguments, folder, Simulation())
 
 
 @pytest.mark.parametrize("stall", [0, 0.3])
@@ -58,6 +69,12 @@ def play(scenario, folder, format, weights, inputs, stall=0.0, **changes):
 def test_scenario(scenario, stall, tmp_path, random_bytes):
     data = random_bytes(Q4_0, rows=7, columns=64, vectors=2)
     assert play(scenario, tmp_path, Q4_0, *data, stall).endswith("finished\n")
+
+
+def test_the_driver_sleeps_until_each_interrupt(tmp_path, random_bytes):
+    data = random_bytes(Q4_0, rows=7, columns=64, vectors=6)
+    *counters, end = play("sleep_until_each_interrupt", tmp_path, Q4_0, *data).split()
+    assert end == "finished" and all(int(count) > 0 for count in counters)
 
 
 def test_float_jobs_abort_at_every_cycle(tmp_path, random_bytes):

@@ -11,7 +11,7 @@ from quantloom.engine import EngineConfig, predict_cycles
 from quantloom.engine.software import register_page, software_files
 from quantloom.errors import CheckFailed
 from quantloom.formats import F16, find_format, find_formats
-from quantloom_sim.device.engine import engine_for, run_engine
+from quantloom_sim.device.engine import SimulatedEngine, engine_for
 from quantloom_sim.device.engine_job import MemoryImage
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.gguf.sample import sample_inputs, sample_model
@@ -38,6 +38,8 @@ def test_real_weights_are_exact_and_near_the_roofline_and_the_prediction(format)
     result = matmul(tall(format.name, 64), sample_inputs()[:2], SMALL)
     assert (result.mismatches, result.flags) == (0, [])
     assert result.roofline_cycles < result.cycles <= 1.1 * result.roofline_cycles
+    weight_bytes = 64 * 1536 // format.weights * format.bytes
+    assert result.bus_share == pytest.approx(2 * weight_bytes / (8 * result.cycles))
     assert predict_cycles(SMALL, format, 64, 1536, 2) == pytest.approx(result.cycles, rel=0.01)
 
 
@@ -54,9 +56,10 @@ def test_weights_start_at_any_byte_under_stalls(random_bytes):
         weights, inputs = random_bytes(format, 5, columns, vectors=2, wild=number % 2)
         image = MemoryImage.of(format, weights, inputs, 8, base=4096 - 96, offset=number % 8)
         simulation = Simulation(stall=0.3, reset_at=60, seed=number)
-        after, reply = run_engine(EngineConfig(SMALL), image, simulation, latency=1 + number)
+        with SimulatedEngine(EngineConfig(SMALL), simulation, latency=1 + number) as engine:
+            results, reply = engine.run(image)
         values, flags = golden_matmul(format, weights, inputs)
-        assert image.results(after).tobytes() == values.tobytes(), format.name
+        assert results.tobytes() == values.tobytes(), format.name
         assert reply.flags == np.bitwise_or.reduce(flags, axis=None)
 
 
@@ -67,6 +70,11 @@ def test_latency_is_hidden_but_for_the_first_read_and_the_last_write():
     assert far.counters.write_wait - near.counters.write_wait == 170
     assert far.counters.working == near.counters.working
     assert 0 < near.cycles - sum(vars(near.counters).values()) < 40  # planning is not counted
+
+
+def test_a_reset_that_comes_too_late_is_an_error():
+    with pytest.raises(CheckFailed, match="the run was over before its reset"):
+        matmul(tall("Q4_0", 1), sample_inputs()[0], SMALL, Simulation(reset_at=100_000))
 
 
 def test_counters_blame_the_slow_side():
@@ -82,8 +90,10 @@ def test_counters_blame_the_slow_side():
 def test_products_under_cocotb_with_stalls_and_a_reset(simulator, random_bytes):
     weights, inputs = random_bytes(Q4_0, 5, 64, vectors=3)
     image = MemoryImage.of(Q4_0, weights, inputs, 4, base=4096 - 96, offset=3)
-    after, _ = run_engine(EngineConfig(TINY), image, Simulation(simulator, stall=0.2, reset_at=50))
-    assert image.results(after).tobytes() == golden_matmul(Q4_0, weights, inputs)[0].tobytes()
+    simulation = Simulation(simulator, stall=0.2, reset_at=50)
+    with SimulatedEngine(EngineConfig(TINY), simulation) as engine:
+        results, _ = engine.run(image)
+    assert results.tobytes() == golden_matmul(Q4_0, weights, inputs)[0].tobytes()
 
 
 @pytest.mark.slow
@@ -116,8 +126,8 @@ def test_axprot_is_the_users_choice(words, prot, cli, run_verilog, tmp_path):
 
 def test_a_write_to_a_guard_byte_is_noticed(random_bytes):
     image = MemoryImage.of(F16, *random_bytes(F16, 3, 2), 8)
-    after = image.data.copy()
-    after[image.job.results + 12] = 0
+    after = image.tail.copy()
+    after[image.job.results + 12 - image.tail_at] = 0
     with pytest.raises(CheckFailed, match="outside its results"):
         image.results(after)
 

@@ -6,7 +6,7 @@ import pytest
 from quantloom.core import MAX_ROWS
 from quantloom.engine import EngineConfig
 from quantloom.formats import BF16, F16, block_formats, find_format
-from quantloom_sim.device.engine import run_engine
+from quantloom_sim.device.engine import SimulatedEngine
 from quantloom_sim.device.engine_job import MemoryImage
 from quantloom_sim.harness.compare import compare
 from quantloom_sim.harness.simulation import Simulation
@@ -19,9 +19,10 @@ Q8_0 = find_format("Q8_0")
 
 def check(format, weights, inputs, base=0, seed=0):
     image = MemoryImage.of(format, weights, inputs, CORE.bus_bytes, base=base, offset=seed % 8)
-    after, reply = run_engine(CONFIG, image, Simulation(seed=seed), latency=2)
+    with SimulatedEngine(CONFIG, Simulation(seed=seed), latency=2) as engine:
+        results, reply = engine.run(image)
     values, flags = golden_matmul(format, weights, inputs)
-    assert compare(image.results(after), values).first is None
+    assert compare(results, values).first is None
     assert reply.flags == np.bitwise_or.reduce(flags, axis=None)
     return reply
 

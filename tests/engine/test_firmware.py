@@ -18,11 +18,13 @@ from quantloom.lib.unit import Unit
 from quantloom.tools import programs
 from quantloom.tools.files import write_texts
 from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.device.simulated_device import BUS_HEADERS
 from quantloom_sim.gguf.sample import sample_inputs, sample_model
 from quantloom_sim.harness import native
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.matmul_operands import golden_matmul
 from quantloom_sim.quantize.activations import prepare_activations
+from tests.engine.images import whole
 
 HERE = Path(__file__).parent
 REQUEST, FLOATS, IMAGE = 0x8000, 0x8100, 0x9000
@@ -96,15 +98,17 @@ def test_the_driver_runs_as_firmware(tmp_path):
         0: np.fromfile(tmp_path / "firmware.bin", np.uint8),
         REQUEST: np.uint32([*astuple(image.job), FLOATS]),
         FLOATS: x,
-        IMAGE: unquantized.data,
+        IMAGE: whole(unquantized),
     }
-    memory = np.zeros(IMAGE + image.data.size, np.uint8)
+    memory = np.zeros(IMAGE + image.size, np.uint8)
     for address, part in parts.items():
         memory[address : address + part.nbytes] = np.frombuffer(part.tobytes(), np.uint8)
-    memory.tofile(tmp_path / "memory.bin")
+    memory.tofile(tmp_path / "ram.bin")
 
-    sources = [native.CPP / "axi_memory.hpp", HERE / "firmware_system.cpp"]
+    sources = [*BUS_HEADERS, HERE / "firmware_system.cpp"]
     program = native.build_program(System(engine), sources)
     assert native.run_program(program, [memory.size], tmp_path, Simulation()) == "status 0\n"
-    results = image.results(np.fromfile(tmp_path / "memory.bin", np.uint8)[IMAGE:])
+    after = np.fromfile(tmp_path / "ram.bin", np.uint8)
+    results = image.results(after[image.tail_at :])
+    assert np.array_equal(after[IMAGE:], whole(image, results))
     np.testing.assert_array_equal(results, golden_matmul(format, weights, inputs)[0])

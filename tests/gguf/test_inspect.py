@@ -174,3 +174,13 @@ def test_every_command_refuses_a_truncated_file(cli, tmp_path, command):
     assert (outcome.status, outcome.out) == (2, "")
     assert "'cut.gguf' is truncated" in outcome.err
     assert [path.name for path in tmp_path.iterdir()] == ["cut.gguf"]
+
+
+def test_the_bus_share_counts_stored_bytes_and_not_the_lanes_limit(cli):
+    report = cli("inspect", SAMPLE_MODEL, "--json").json
+    running = [each for each in report["tensors"] if each["runs"]]
+    for each in running:
+        assert each["bus_share"] == pytest.approx(each["bytes"] / (8 * each["cycles"]))
+    assert [each["bus_share"] for each in report["tensors"] if not each["runs"]] == [None]
+    size = sum(each["bytes"] * each["products_per_token"] for each in running)
+    assert report["bus_share"] == pytest.approx(size / (8 * report["cycles_per_token"]))

@@ -8,6 +8,7 @@ import gguf
 import numpy as np
 import pytest
 
+from quantloom_sim.device.simulated_device import SimulatedDevice
 from quantloom_sim.gguf.model import open_model
 from quantloom_sim.gguf.sample import sample_model
 from quantloom_sim.llm.generation import Platform, generate_text, kl_divergence
@@ -95,10 +96,33 @@ def test_every_product_runs_on_the_engine(cli, tiny_model):
     assert 0 < report["mean_kl"] < 0.002
     ops = {work["type"]: work["ops"] // 3 for work in report["profile"]}
     assert ops == {"Q4_0": 2, "Q5_1": 1, "F16": 1, "BF16": 1, "MXFP4": 1, "Q4_K": 1, "Q8_0": 1}
+    for work in report["profile"]:
+        assert work["bus_share"] == pytest.approx(work["weight_bytes"] / (8 * work["cycles"]))
     cycles = report["cycles_per_token"]
     assert cli("inspect", model, "--json").json["cycles_per_token"] == pytest.approx(cycles, 0.03)
     assert report["tokens_per_s"] == pytest.approx(50e6 / cycles)
     assert report["tokens_per_s_per_gb_s"] == pytest.approx(1e9 / 8 / cycles)
+
+
+def test_one_simulator_maps_the_shards_for_the_whole_run(cli, tiny_model, monkeypatch):
+    mapped, map_file = [], SimulatedDevice.map_file
+
+    def noting(device, address, path, *part):
+        mapped.append((device, path))
+        map_file(device, address, path, *part)
+
+    monkeypatch.setattr(SimulatedDevice, "map_file", noting)
+    model = tiny_model(split_max_tensors=5)
+    assert run_llm(cli, model)["ops_on_engine"] == len(mapped)
+    devices, paths = map(set, zip(*mapped, strict=True))
+    assert len(devices) == 1 and paths == set(open_model(model).paths)
+
+
+def test_rescaled_rows_come_from_a_copy(cli, tiny_model):
+    tiny = np.random.default_rng(0).normal(0, 1e-25, (WIDTH, WIDTH)).astype(np.float32)
+    data = gguf.quants.quantize(tiny, gguf.GGMLQuantizationType.BF16)
+    report = run_llm(cli, tiny_model(changes={"blk.0.attn_output.weight": ("BF16", data)}))
+    assert report["ops_on_host"] == 0
 
 
 def test_experts_run_and_their_f32_router_stays(cli, tiny_model):

@@ -1,10 +1,12 @@
 """Running outside programs."""
 
 import errno
+import io
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from quantloom.errors import ToolError
@@ -35,20 +37,93 @@ def run(
     without, so does a program that was killed, and one that had no room raises `OSError`.
     `name` is what messages call the program.
     """
-    # A program that is killed cannot remove its temporary files.
-    with scratch_folder() as scratch:
-        result = _run(argv, cwd, {**os.environ, "TMPDIR": str(scratch), **(env or {})}, on_line)
-        check_interrupt()
-        for folder in filter(None, (cwd, scratch)):
-            require_room(folder)
-        if result.returncode and (code := _complaint_of_no_room(result.stdout)):
-            place = scratch if str(scratch) in result.stdout else cwd
-            raise OSError(code, os.strerror(code), str(place or Path.cwd()))
+    with start(argv, cwd, env=env) as program:
+        result = program.finish(on_line)
     if log is not None:
         log.write_bytes(result.stdout.encode())
-    if result.returncode and (check or result.returncode in _KILLED_BY):
+    if result.returncode and (check or was_killed(result)):
         raise failure(name or Path(argv[0]).name, result)
     return result
+
+
+class Running:
+    """A program that answers requests on its standard input. Make one with `start`."""
+
+    def __init__(self, process: subprocess.Popen[bytes], cwd: Path | None, scratch: Path) -> None:
+        assert process.stdin and process.stdout
+        self._process, self._cwd, self._scratch = process, cwd, scratch
+        self._requests = process.stdin
+        self._lines = io.TextIOWrapper(process.stdout, encoding="utf-8", errors="replace")
+        self._output: list[str] = []
+
+    @property
+    def output(self) -> str:
+        """All that has been read from it, but the answers."""
+        return "".join(self._output)
+
+    def ask(self, request: bytes, answer: str, refusal: str) -> str | None:
+        """Return the rest of the next line that starts with `answer`.
+
+        Return None if the program ends first, or prints a line that starts with `refusal`.
+        """
+        with suppress(BrokenPipeError):  # Its output and its status say why.
+            self._requests.write(request)
+            self._requests.flush()
+        for line in self._lines:
+            if line.startswith(answer) and line.endswith("\n"):
+                return line[len(answer) : -1]
+            self._output.append(line)
+            if line.startswith(refusal):
+                break
+        return None
+
+    def finish(
+        self, on_line: Callable[[str], object] = lambda line: None
+    ) -> subprocess.CompletedProcess[str]:
+        """End its input, and wait for it."""
+        with suppress(BrokenPipeError):
+            self._requests.close()
+        for line in self._lines:
+            self._output.append(line)
+            on_line(line)
+        status, output = self._process.wait(), self.output
+        check_interrupt()
+        for folder in filter(None, (self._cwd, self._scratch)):
+            require_room(folder)
+        if status and (code := _complaint_of_no_room(output)):
+            place = self._scratch if str(self._scratch) in output else self._cwd
+            raise OSError(code, os.strerror(code), str(place or Path.cwd()))
+        return subprocess.CompletedProcess(self._process.args, status, output)
+
+
+@contextmanager
+def start(
+    argv: Sequence[str | Path], cwd: Path | None = None, *, env: Mapping[str, str] | None = None
+) -> Iterator[Running]:
+    """Start a program as `run` does. Unless it has finished, it is killed when the block ends."""
+    # A program that is killed cannot remove its temporary files.
+    with scratch_folder() as scratch:
+        process = subprocess.Popen(
+            argv,
+            cwd=cwd,
+            env={**os.environ, "TMPDIR": str(scratch), **(env or {})},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        try:
+            check_interrupt()
+            yield Running(process, cwd, scratch)
+        finally:
+            if process.returncode is None:
+                kill_tree(process.pid)
+            with suppress(BrokenPipeError), process:  # which closes its pipes, and waits
+                pass
+
+
+def was_killed(result: subprocess.CompletedProcess[str]) -> bool:
+    """Say whether a signal from outside ended the program."""
+    return result.returncode in _KILLED_BY
 
 
 def failure(program: str, result: subprocess.CompletedProcess[str]) -> ToolError:
@@ -62,35 +137,6 @@ def failure(program: str, result: subprocess.CompletedProcess[str]) -> ToolError
 def tail(output: str, lines: int = 20) -> str:
     """Return the last lines of a program's output."""
     return "\n".join(output.splitlines()[-lines:])
-
-
-def _run(
-    argv: Sequence[str | Path],
-    cwd: Path | None,
-    env: Mapping[str, str],
-    on_line: Callable[[str], object],
-) -> subprocess.CompletedProcess[str]:
-    lines = []
-    with subprocess.Popen(
-        argv,
-        cwd=cwd,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-    ) as process:
-        try:
-            check_interrupt()
-            for line in process.stdout or ():
-                lines.append(line)
-                on_line(line)
-            process.wait()
-        except BaseException:
-            kill_tree(process.pid)
-            raise
-    return subprocess.CompletedProcess(argv, process.returncode, "".join(lines))
 
 
 def _complaint_of_no_room(output: str) -> int | None:

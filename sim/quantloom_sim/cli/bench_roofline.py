@@ -26,10 +26,14 @@ def run(args: argparse.Namespace) -> Report:
     if args.plot:
         plot_roofline(runs, args.plot)
     rows = [
-        (r.preset, r.type, f"{r.bits_per_weight:.2f}", r.cycles, f"{r.share:.1%}", r.mismatches)
-        for r in runs
+        (
+            *(run.preset, run.type, f"{run.bits_per_weight:.2f}", run.cycles),
+            *(f"{run.bus_share:.1%}", f"{run.share:.1%}", run.mismatches),
+        )
+        for run in runs
     ]
-    headers = ["preset", "type", "bits a weight", "simulated cycles", "of roofline", "mismatches"]
+    shares = ["of the bus", "of roofline"]
+    headers = ["preset", "type", "bits a weight", "simulated cycles", *shares, "mismatches"]
     wrong = ", ".join(f"{run.type} on {run.preset}" for run in runs if run.mismatches)
     problem = f"results differ from the golden model for {wrong}" if wrong else ""
     data = {"runs": [dataclasses.asdict(run) for run in runs]}

@@ -56,6 +56,7 @@ def run(args: argparse.Namespace) -> Report:
             "type": run.matrix.type,
             "bits_per_weight": run.bits_per_weight,
             "cycles": run.cycles,
+            "bus_share": run.bus_share,
             "roofline_cycles": run.roofline_cycles,
             "mismatches": run.mismatches,
         }
@@ -66,6 +67,7 @@ def run(args: argparse.Namespace) -> Report:
             run.matrix.type,
             f"{run.bits_per_weight:.2f}",
             run.cycles,
+            f"{run.bus_share:.1%}",
             f"{run.roofline_cycles / run.cycles:.1%}",
             run.mismatches,
         )
@@ -77,7 +79,7 @@ def run(args: argparse.Namespace) -> Report:
     text = [
         f"{first.rows} x {first.columns:,} weights of SmolLM2-135M-Instruct times a loaded input, "
         f"simulated in {simulation.simulator}:",
-        table(rows, ["type", "bits a weight", "cycles", "of roofline", "mismatches"]),
+        table(rows, ["type", "bits a weight", "cycles", "of the bus", "of roofline", "mismatches"]),
         "Cores that update one cache line, under the line lock and under a software lock:",
         runs_table(locks),
         f"{verdict} the golden model. The Verilog is in {printable(str(verilog))}",

@@ -54,10 +54,12 @@ def _tensors(found: Inspection) -> str:
         (
             *(each.name, each.type, " x ".join(map(str, each.shape)), each.bytes),
             *("yes" if each.runs else "no", each.cycles),
+            None if each.bus_share is None else f"{each.bus_share:.1%}",
         )
         for each in found.tensors
     ]
-    return table(rows, ["tensor", "type", "shape", "bytes", "runs", "cycles"]) if rows else ""
+    headers = ["tensor", "type", "shape", "bytes", "runs", "cycles", "of the bus"]
+    return table(rows, headers) if rows else ""
 
 
 def _types(found: Inspection) -> str:
@@ -90,6 +92,7 @@ def _outlook(found: Inspection) -> str:
         left = sum(each.products_per_token for each in found.tensors if not each.runs)
         lines.append(
             f"Estimated, matrix work only: {found.cycles_per_token:,} cycles a token,"
+            f" {found.bus_share:.1%} of the bus,"
             f" {found.tokens_per_s_per_gb_s:,.2f} tokens/s for each GB/s of bus"
             + (f"; products left to the host: {left:,}" if left else "")
         )

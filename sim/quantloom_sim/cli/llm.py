@@ -88,11 +88,13 @@ def _profile(result: Generation) -> str:
             name,
             *(round(count / result.tokens) for count in (work.ops, work.weights, work.cycles)),
             f"{work.cycles / result.tokens / result.cycles_per_token:.1%}",
+            f"{work.bus_share:.1%}",
             f"{work.roofline_cycles / work.cycles:.1%}",
         )
         for name, work in sorted(result.profile.items(), key=lambda item: -item[1].cycles)
     ]
-    return table(rows, ["each token", "products", "weights", "cycles", "of time", "of roofline"])
+    shares = ["of time", "of the bus", "of roofline"]
+    return table(rows, ["each token", "products", "weights", "cycles", *shares])
 
 
 def _summary(result: Generation, platform: Platform, bandwidth: float) -> str:

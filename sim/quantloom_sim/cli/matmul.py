@@ -75,6 +75,7 @@ def run(args: argparse.Namespace) -> Report:
         origin = f"counted by the engine on {args.port}"
     save_array(args.output, result.values)
 
+    data["bus_share"] = result.bus_share
     data["counters"] = dataclasses.asdict(result.counters)
     rows, columns = matrix.true_shape
     share = result.roofline_cycles / result.cycles
@@ -83,6 +84,7 @@ def run(args: argparse.Namespace) -> Report:
         ("results", f"{result.values.size:,} in {args.output}"),
         ("mismatches", result.mismatches),
         ("cycles", f"{result.cycles:,}, {origin}"),
+        ("bus share", f"{result.bus_share:.1%} of what the bus could carry was weights"),
         ("roofline", f"{result.roofline_cycles:,} cycles, so {share:.1%} of its speed"),
         ("flags", ", ".join(result.flags) or "none"),
     ]

@@ -1,23 +1,28 @@
-"""Runs a job on the engine's exported Verilog: through the C driver, or under cocotb."""
+"""A simulated engine that stays open, and runs each product between guard bytes."""
 
 import functools
-from dataclasses import astuple
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from quantloom.engine import DEFAULT_LATENCY, Engine, EngineConfig
-from quantloom.errors import InputError, require_range
-from quantloom.export.style import DEFAULT_STYLE, Style
-from quantloom.lib.unit import DEFAULT_PREFIX
-from quantloom.tools.disk import scratch_folder
-from quantloom_sim.device.engine_job import Bytes, Counters, EngineReply, MemoryImage
-from quantloom_sim.harness import native
-from quantloom_sim.harness.cocotb_run import run_bench
+from quantloom.engine import Engine, EngineConfig
+from quantloom.errors import InputError
+from quantloom_sim.device.engine_host import EngineHost
+from quantloom_sim.device.engine_job import EngineReply, MemoryImage
+from quantloom_sim.device.simulated_device import SimulatedDevice, WasReset, memory_latency
 from quantloom_sim.harness.simulation import OnProgress, Simulation
 from quantloom_sim.harness.stream_job import PATIENCE
 
-MAX_LATENCY = 10_000
+
+class FilePlace(NamedTuple):
+    """Where a file holds some weights."""
+
+    path: Path
+    offset: int
 
 
 @functools.cache
@@ -26,66 +31,80 @@ def engine_for(config: EngineConfig) -> Engine:
     return Engine(config)
 
 
-@functools.cache
-def driver_program(
-    config: EngineConfig, main: Path, *, waves: bool = False, style: Style = DEFAULT_STYLE
-) -> Path:
-    """Build the engine, its C driver and `main`, which includes `engine_bench.hpp`."""
-    engine = engine_for(config)
-    files = engine.extra_files(DEFAULT_PREFIX)
-    driver = {name: text for name, text in files.items() if name.endswith((".c", ".h"))}
-    sources = [native.CPP / "axi_memory.hpp", native.CPP / "engine_bench.hpp", main]
-    return native.build_program(engine, sources, texts=driver, waves=waves, style=style)
+class SimulatedEngine(ExitStack):
+    """Use it in a `with`. It starts at the first product, so that bad input costs no build."""
 
+    def __init__(
+        self, config: EngineConfig, simulation: Simulation, latency: int | None = None
+    ) -> None:
+        super().__init__()
+        self.config, self._simulation, self._latency = config, simulation, latency
+        self._slowness = (1 + memory_latency(simulation, latency)) / (1 - simulation.stall)
 
-def run_engine(
-    config: EngineConfig,
-    image: MemoryImage,
-    simulation: Simulation,
-    latency: int | None = None,
-    on_progress: OnProgress | None = None,
-) -> tuple[Bytes, EngineReply]:
-    """Run the image's job, and return the memory afterwards. Progress is counted in cycles.
+    @functools.cached_property
+    def _device(self) -> SimulatedDevice:
+        simulation = replace(self._simulation, reset_at=None)
+        unit = engine_for(self.config)
+        return self.enter_context(SimulatedDevice(unit, simulation, latency=self._latency))
 
-    `latency` is that of the C++ loop's memory. cocotb's answers as fast as it can.
-    """
-    if image.base + image.data.size > 1 << config.addr_bits:
-        raise InputError(
-            f"the weights, inputs and results take {image.data.size:,} bytes, which is more than "
-            f"{config.addr_bits} address bits reach"
-        )
-    if simulation.simulator == "native":
-        latency = DEFAULT_LATENCY if latency is None else latency
-        require_range("latency", latency, 1, MAX_LATENCY)
-        return _run_native(config, image, simulation, latency, on_progress)
-    if latency is not None:
-        raise InputError(f"only the native memory has a latency to set, not {simulation.simulator}")
-    from quantloom_sim.device import engine_bench as bench  # cocotb takes long to import
+    @functools.cached_property
+    def _host(self) -> EngineHost:
+        return EngineHost(self._device)
 
-    engine = engine_for(config)
-    arguments = (engine.registers, image)
-    after, reply = run_bench(engine, bench, simulation, arguments, on_progress)
-    return after, reply
+    def run(
+        self,
+        image: MemoryImage,
+        stored: FilePlace | None = None,
+        on_progress: OnProgress = lambda cycles: None,
+    ) -> tuple[NDArray[np.float32], EngineReply]:
+        """Return the results [vectors, rows] of the image's job. Progress is counted in cycles.
 
+        If a file holds the image's weights, `stored` has them mapped instead of copied.
+        """
+        if image.base + image.size > 1 << self.config.addr_bits:
+            raise InputError(
+                f"the weights, inputs and results take {image.size:,} bytes, which is more than "
+                f"{self.config.addr_bits} address bits reach"
+            )
+        device, job = self._device, image.job
+        device.add_constant(image.base, image.head)
+        if stored:
+            device.map_file(job.weights, stored.path, stored.offset, image.weights.size)
+        else:
+            device.add_constant(job.weights, image.weights)
+        device.add_memory(image.tail_at, image.tail.size)
+        device.write_memory(image.tail_at, image.tail)
 
-def _run_native(
-    config: EngineConfig,
-    image: MemoryImage,
-    simulation: Simulation,
-    latency: int,
-    on_progress: OnProgress | None,
-) -> tuple[Bytes, EngineReply]:
-    program = driver_program(
-        config,
-        native.CPP / "engine.cpp",
-        waves=simulation.waves is not None,
-        style=simulation.style,
-    )
-    arguments = [simulation.stall, simulation.seed, simulation.reset_at or 0, PATIENCE, latency]
-    arguments += [image.base, image.data.size, *astuple(image.job)]
-    with scratch_folder() as folder:
-        image.data.tofile(folder / "memory.bin")
-        output = native.run_program(program, arguments, folder, simulation, on_progress)
-        after = np.fromfile(folder / "memory.bin", np.uint8)
-    cycles, flags, *counters = map(int, output.rpartition("result: ")[2].split()[:5])
-    return after, EngineReply(cycles, flags, Counters(*counters))
+        # Even one byte a cycle would be done by then.
+        work = job.vectors * ((job.rows + 1) * max(job.columns, image.row_bytes) + PATIENCE)
+        deadline = device.cycle + (self._simulation.reset_at or 0) + work * self._slowness
+
+        def watch(cycles: int) -> None:
+            on_progress(cycles)
+            if device.cycle > deadline:
+                raise device.fault("hung")
+
+        device.on_progress = watch
+        try:
+            reply = self._multiply(image, self._simulation.reset_at)
+        except WasReset:
+            self._host = EngineHost(device)
+            reply = self._multiply(image)
+        tail = np.frombuffer(device.read_memory(image.tail_at, image.tail.size), np.uint8)
+        for address in (image.base, job.weights, image.tail_at):
+            device.remove_memory(address)
+        return image.results(tail), reply
+
+    def _multiply(self, image: MemoryImage, reset_at: int | None = None) -> EngineReply:
+        device, host = self._device, self._host
+        first, *others = image.parts(self.config.core.vectors)
+        host.start(first)
+        started = device.written_at
+        if reset_at:
+            device.reset_at(started + reset_at)
+        flags, counters = host.run(others)
+        if reset_at:
+            raise device.fault("finished: the run was over before its reset")
+        if device.has_open_bursts:
+            raise device.fault("ended with a burst open")
+        return EngineReply(device.interrupted_at - started, flags, counters)

@@ -1,14 +1,14 @@
-"""The engine under cocotb: a register driver and a memory, both from cocotbext-axi."""
+"""The engine's registers by name, and a memory, for a cocotb test of the user's own design."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
-from cocotb.triggers import FallingEdge, RisingEdge
-from cocotbext.axi import AxiBus, AxiLiteBus, AxiLiteMaster, AxiRam
+from cocotb.triggers import RisingEdge
+from cocotbext.axi import AxiBus, AxiRam
 
 from quantloom.bus.registers import Register
-from quantloom_sim.device.engine_job import Counters, EngineJob
+from quantloom_sim.device.cocotb_ports import register_master, stall_every_channel
+from quantloom_sim.device.engine_job import COUNTERS, Counters, EngineJob
 from quantloom_sim.harness import in_bench
 
 _ADDRESS_SPACE = 1 << 62
@@ -32,19 +32,14 @@ class EngineDriver:
     ) -> None:
         self.registers = registers
         self.irq = scope[f"{prefix}irq"]
-        logging.getLogger(f"cocotb.{scope._name}").setLevel(logging.ERROR)  # it logs every burst
-        self.control = AxiLiteMaster(AxiLiteBus.from_prefix(scope, f"{prefix}s_axil"), clock, reset)
+        self.control = register_master(scope, clock, reset, prefix)
         self.memory = AxiRam(
             AxiBus.from_prefix(scope, f"{prefix}m_axi"), clock, reset, size=_ADDRESS_SPACE
         )
 
     def stall_every_channel(self, chance: float, seed: int) -> None:
         """Put random gaps and back-pressure on all ten channels."""
-        for number, port in enumerate((self.control, self.memory)):
-            for side, names in ((port.write_if, ("aw", "w", "b")), (port.read_if, ("ar", "r"))):
-                for name in names:
-                    pauses = in_bench.stalls(chance, (seed, number, name))
-                    getattr(side, f"{name}_channel").set_pause_generator(pauses)
+        stall_every_channel(self.control, self.memory, chance, seed)
 
     async def read(self, name: str) -> int:
         """Read a register."""
@@ -81,14 +76,4 @@ class EngineDriver:
 
     async def counters(self) -> Counters:
         """Read the cycle counters."""
-        return Counters(*[await self.read(name) for name in ("WORKING", "READ_WAIT", "WRITE_WAIT")])
-
-
-async def start_engine(dut: Any, registers: Mapping[str, Register]) -> EngineDriver:
-    """Start the clock of a top-level engine, reset it, and return its driver."""
-    for channel in ("s_axil_aw", "s_axil_w", "s_axil_ar", "m_axi_r", "m_axi_b"):
-        dut[f"{channel}valid"].value = 0
-    await in_bench.start(dut)
-    # cocotbext-axi samples from its first edge on, so it must not see the time before reset.
-    await FallingEdge(dut.clk)
-    return EngineDriver(registers, scope=dut, clock=dut.clk, reset=dut.rst)
+        return Counters(*[await self.read(name) for name in COUNTERS])

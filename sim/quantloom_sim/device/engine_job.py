@@ -15,6 +15,9 @@ from quantloom_sim.device.tiles import ALIGNED_ROWS, tiles
 
 Bytes = NDArray[np.uint8]
 
+COUNTERS = ("WORKING", "READ_WAIT", "WRITE_WAIT")
+"""The registers behind `Counters`."""
+
 _GUARD_BYTES = 64
 _GUARD = 0xFD
 """What surrounds every buffer. Read as a float or as a scale, it is NaN."""
@@ -36,9 +39,13 @@ class EngineJob:
 
     def register_values(self) -> dict[str, int]:
         """Return what to write to the job registers, by name."""
-        values = {name.upper(): value for name, value in asdict(self).items()}
-        for name in ("WEIGHTS", "INPUTS", "RESULTS"):
-            values[f"{name}_HIGH"], values[f"{name}_LOW"] = divmod(values.pop(name), 1 << WORD_BITS)
+        values = {}
+        for field, value in asdict(self).items():
+            if (name := field.upper()) in ("WEIGHTS", "INPUTS", "RESULTS"):
+                high, low = divmod(value, 1 << WORD_BITS)
+                values |= {f"{name}_LOW": low, f"{name}_HIGH": high}
+            else:
+                values[name] = value
         return values
 
 
@@ -66,9 +73,12 @@ class MemoryImage:
     """A job, and the memory from `base` on that holds its buffers between guard bytes."""
 
     job: EngineJob
-    row_bytes: int
     base: int
-    data: Bytes
+    head: Bytes
+    """The guard bytes before the weights."""
+    weights: Bytes
+    tail: Bytes
+    """All that follows the weights."""
 
     @classmethod
     def of(
@@ -91,13 +101,26 @@ class MemoryImage:
         weights_at = _GUARD_BYTES + offset
         inputs_at = padded(weights_at + weights.size)
         results_at = inputs_at + vectors * input_stride
-        data = np.full(results_at + vectors * result_stride, _GUARD, np.uint8)
-        data[weights_at : weights_at + weights.size].reshape(weights.shape)[:] = weights
-        data[inputs_at:results_at].reshape(vectors, -1)[:, :input_bytes] = inputs
+        tail_at = weights_at + weights.size
+        tail = np.full(results_at + vectors * result_stride - tail_at, _GUARD, np.uint8)
+        by_vector = tail[inputs_at - tail_at : results_at - tail_at].reshape(vectors, -1)
+        by_vector[:, :input_bytes] = inputs
         columns = row_bytes // format.bytes * format.weights
         places = base + weights_at, base + inputs_at, base + results_at
         job = EngineJob(format.code, rows, columns, vectors, *places, input_stride, result_stride)
-        return cls(job, row_bytes, base, data)
+        return cls(job, base, np.full(weights_at, _GUARD, np.uint8), weights, tail)
+
+    @property
+    def row_bytes(self) -> int:
+        return int(self.weights.shape[1])
+
+    @property
+    def tail_at(self) -> int:
+        return self.job.weights + self.weights.size
+
+    @property
+    def size(self) -> int:
+        return self.head.size + self.weights.size + self.tail.size
 
     def parts(self, most_vectors: int) -> Iterator[EngineJob]:
         """Split the job into those that an engine takes, each working in place."""
@@ -112,21 +135,16 @@ class MemoryImage:
                 results=job.results + vectors.start * job.result_stride + RESULT_BYTES * rows.start,
             )
 
-    def results(self, after: Bytes) -> NDArray[np.float32]:
-        """Return the results [vectors, rows] in the memory `after` a run, which changed no more."""
-        changed = after != self.data
-        self._result_bytes(changed)[:] = False
+    def results(self, tail: Bytes) -> NDArray[np.float32]:
+        """Return the results [vectors, rows] in the `tail` after a run, which changed no more."""
+        changed = tail != self.tail
+        self.result_bytes(changed)[:] = False
         if changed.any():
-            address = self.base + int(changed.argmax())
+            address = self.tail_at + int(changed.argmax())
             raise CheckFailed(f"the engine wrote outside its results, at 0x{address:X}")
-        return self._result_bytes(after).copy().view(np.float32)
+        return self.result_bytes(tail).copy().view(np.float32)
 
-    def with_results(self, values: NDArray[np.float32]) -> Bytes:
-        """Return the memory as a run with these results would leave it."""
-        after = self.data.copy()
-        self._result_bytes(after)[:] = values.view(np.uint8)
-        return after
-
-    def _result_bytes(self, memory: NDArray[Any]) -> NDArray[Any]:
-        by_vector = memory[self.job.results - self.base :].reshape(self.job.vectors, -1)
+    def result_bytes(self, tail: NDArray[Any]) -> NDArray[Any]:
+        """Return the view [vectors, bytes] of the results' places in a tail."""
+        by_vector = tail[self.job.results - self.tail_at :].reshape(self.job.vectors, -1)
         return by_vector[:, : RESULT_BYTES * self.job.rows]

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from quantloom.soc import Demo, DemoConfig
+from quantloom_sim.device.simulated_device import CPP
 from quantloom_sim.harness import native
 from quantloom_sim.harness.simulation import Simulation, random_power_up
 
@@ -35,4 +36,4 @@ def simulated_board(config: DemoConfig | None = None) -> Iterator[str]:
 
 @functools.cache
 def _program(config: DemoConfig) -> Path:
-    return native.build_program(Demo(config), [Path(__file__).with_name("serial_line.cpp")])
+    return native.build_program(Demo(config), [CPP / "serial_line.cpp"])

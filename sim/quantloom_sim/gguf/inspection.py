@@ -26,6 +26,8 @@ class InspectedTensor:
     cycles: int | None
     """Predicted for one matrix and one vector."""
     products_per_token: int
+    bus_share: float | None = None
+    """Of those cycles."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Inspection:
     """Of the matrices that run."""
     tokens_per_s_per_gb_s: float | None
     """The matrices that stay on the host count too, as the time of fetching their bytes."""
+    bus_share: float | None = None
+    """Of the matrices that run, over `cycles_per_token`."""
 
 
 def why_not_run(model: Model, tensor: Tensor, config: CoreConfig) -> str | None:
@@ -60,6 +64,12 @@ def speed_per_bandwidth(cycles_per_token: float, config: CoreConfig) -> float | 
     return 1e9 / (cycles_per_token * config.bus_bytes) if cycles_per_token else None
 
 
+def bus_share(config: CoreConfig, weight_bytes: float, cycles: int, vectors: int = 1) -> float:
+    """Return the weights, once for each pass, over all that the bus could carry in those cycles."""
+    passes = -(-vectors // config.vectors)
+    return passes * weight_bytes / (cycles * config.bus_bytes)
+
+
 def holding_rows(model: Model, config: CoreConfig) -> CoreConfig:
     """Return `config` with a buffer that is large enough for the model's rows."""
     for tensor in model.tensors.values():
@@ -73,13 +83,19 @@ def inspect_model(model: Model, config: CoreConfig | None = None) -> Inspection:
     config = config or holding_rows(model, CoreConfig())
     tensors = [_inspect(model, tensor, config) for tensor in model.tensors.values()]
     cycles = sum((each.cycles or 0) * each.products_per_token for each in tensors)
-    host_bytes = sum(
-        each.bytes * each.products_per_token / model.tensors[each.name].experts
-        for each in tensors
-        if each.products_per_token and not each.runs
-    )
-    speed = speed_per_bandwidth(cycles + host_bytes / config.bus_bytes, config) if cycles else None
-    return Inspection(tensors, _needed_formats(model), _needed_buffer(model), cycles, speed)
+
+    def bytes_per_token(runs: bool) -> float:
+        return sum(
+            each.bytes * each.products_per_token / model.tensors[each.name].experts
+            for each in tensors
+            if each.products_per_token and each.runs == runs
+        )
+
+    speed = share = None
+    if cycles:
+        speed = speed_per_bandwidth(cycles + bytes_per_token(runs=False) / config.bus_bytes, config)
+        share = bus_share(config, bytes_per_token(runs=True), cycles)
+    return Inspection(tensors, _needed_formats(model), _needed_buffer(model), cycles, speed, share)
 
 
 def _inspect(model: Model, tensor: Tensor, config: CoreConfig) -> InspectedTensor:
@@ -96,6 +112,7 @@ def _inspect(model: Model, tensor: Tensor, config: CoreConfig) -> InspectedTenso
         reason=reason,
         cycles=cycles,
         products_per_token=products_per_token(model, tensor),
+        bus_share=bus_share(config, tensor.size / tensor.experts, cycles) if cycles else None,
     )
 
 

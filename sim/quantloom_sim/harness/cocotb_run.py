@@ -3,6 +3,8 @@
 import os
 import pickle
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,6 +31,7 @@ from quantloom_sim.harness.simulation import (
     random_power_up,
     run_simulator,
     simulated_sources,
+    start_simulator,
 )
 
 
@@ -44,22 +47,41 @@ def run_bench(
     The bench gets `simulation` and `arguments` from `harness.request`. On Verilator it sees the
     top module's ports alone. A failed test raises `CheckFailed`.
     """
+    with scratch_folder() as folder:
+        argv, env = _prepare(unit, bench.__name__, folder, simulation, arguments)
+        output = run_simulator(argv, folder, simulation, env, on_progress).stdout
+        _require_pass(bench.__name__, folder, output)
+        reply = folder / REPLY_FILE
+        return pickle.loads(reply.read_bytes()) if reply.exists() else None
+
+
+@contextmanager
+def start_bench(
+    unit: Unit, bench: str, folder: Path, simulation: Simulation
+) -> Iterator[programs.Running]:
+    """Run in `folder` the bench module of that name, which answers requests."""
+    argv, env = _prepare(unit, bench, folder, simulation)
+    with start_simulator(argv, folder, simulation, env) as simulator:
+        yield simulator
+    _require_pass(bench, folder, simulator.output)
+
+
+def _prepare(
+    unit: Unit, bench: str, folder: Path, simulation: Simulation, arguments: object = None
+) -> tuple[list[str | Path], dict[str, str]]:
     if simulation.simulator == "native":
         raise InputError("a cocotb bench runs on icarus or verilator, not on native")
     command = _icarus if simulation.simulator == "icarus" else _verilator
     argv = command(unit, simulation)
-    with scratch_folder() as folder:
-        (folder / REQUEST_FILE).write_bytes(pickle.dumps((simulation, arguments)))
-        env = _environment(module_name(unit), bench.__name__, simulation)
-        output = run_simulator(argv, folder, simulation, env, on_progress).stdout
-        results = folder / "results.xml"
-        tests, failures = get_results(results) if results.exists() else (0, 0)
-        if failures or not tests:
-            raise CheckFailed(
-                f"the bench {bench.__name__} did not pass:\n{programs.tail(output, 40)}"
-            )
-        reply = folder / REPLY_FILE
-        return pickle.loads(reply.read_bytes()) if reply.exists() else None
+    (folder / REQUEST_FILE).write_bytes(pickle.dumps((simulation, arguments)))
+    return argv, _environment(module_name(unit), bench, simulation)
+
+
+def _require_pass(bench: str, folder: Path, output: str) -> None:
+    results = folder / "results.xml"
+    tests, failures = get_results(results) if results.exists() else (0, 0)
+    if failures or not tests:
+        raise CheckFailed(f"the bench {bench} did not pass:\n{programs.tail(output, 40)}")
 
 
 def _environment(top: str, bench: str, simulation: Simulation) -> dict[str, str]:

@@ -1,12 +1,14 @@
 """Running a unit's exported Verilog from a C++ loop, for large runs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from quantloom.export import ports_of
+from quantloom.export.ports import ports_of
 from quantloom.export.style import DEFAULT_STYLE, Style
 from quantloom.export.verilog import module_name
 from quantloom.lib.unit import Unit
+from quantloom.tools.programs import Running
 from quantloom.tools.simulators import verilator
 from quantloom.tools.verilate import verilate
 from quantloom_sim.harness.simulation import (
@@ -15,6 +17,7 @@ from quantloom_sim.harness.simulation import (
     random_power_up,
     run_simulator,
     simulated_sources,
+    start_simulator,
 )
 
 CPP = Path(__file__).parent / "cpp"
@@ -50,5 +53,18 @@ def run_program(
     on_progress: OnProgress | None = None,
 ) -> str:
     """Run such a program in `folder` from a random power-up state, and return its output."""
-    argv: list[str | Path] = [program, *map(str, arguments), *random_power_up(simulation)]
+    argv = _command(program, arguments, simulation)
     return run_simulator(argv, folder, simulation, on_progress=on_progress).stdout
+
+
+def start_program(
+    program: Path, arguments: Sequence[object], folder: Path, simulation: Simulation
+) -> AbstractContextManager[Running]:
+    """The same for a program that answers requests, until the block ends."""
+    return start_simulator(_command(program, arguments, simulation), folder, simulation)
+
+
+def _command(
+    program: Path, arguments: Sequence[object], simulation: Simulation
+) -> list[str | Path]:
+    return [program, *map(str, arguments), *random_power_up(simulation)]

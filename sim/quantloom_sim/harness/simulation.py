@@ -3,7 +3,8 @@
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,8 +86,33 @@ def run_simulator(
         if on_progress and line.startswith("progress: "):
             on_progress(int(line.split()[1]))
 
+    with programs.start(argv, folder, env=env) as simulator:
+        return _judged(simulator.finish(on_line), folder, simulation)
+
+
+@contextmanager
+def start_simulator(
+    argv: Sequence[str | Path],
+    folder: Path,
+    simulation: Simulation,
+    env: Mapping[str, str] | None = None,
+) -> Iterator[programs.Running]:
+    """The same for a simulator that answers requests, until the block ends."""
+    with programs.start(argv, folder, env=env) as simulator:
+        try:
+            yield simulator
+        except Exception:  # but an interrupt leaves no waveform
+            _judged(simulator.finish(), folder, simulation)
+            raise
+        _judged(simulator.finish(), folder, simulation)
+
+
+def _judged(
+    result: subprocess.CompletedProcess[str], folder: Path, simulation: Simulation
+) -> subprocess.CompletedProcess[str]:
     name = f"the {simulation.simulator} simulator"
-    result = programs.run(argv, folder, env=env, check=False, on_line=on_line, name=name)
+    if programs.was_killed(result):
+        raise programs.failure(name, result)
     # Icarus exits with 0 on a signal, so only cocotb's complaint tells of one.
     if "SimFailure" in result.stdout:
         raise ToolError(f"{name} was stopped before its bench had finished")

@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quantloom.core import CoreConfig
+from quantloom.engine import EngineConfig
 from quantloom.errors import InputError, require_range
 from quantloom.tools.progress import progress
-from quantloom_sim.device.engine import MAX_LATENCY
+from quantloom_sim.device.engine import SimulatedEngine
 from quantloom_sim.gguf.inspection import holding_rows, inspect_model, speed_per_bandwidth
 from quantloom_sim.gguf.model import Model
+from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.llm.host import Host, Multiply, Product, running_host
 from quantloom_sim.llm.loadable import loadable
 from quantloom_sim.llm.offload import FailedProduct, Offload, Work
@@ -95,12 +97,12 @@ def generate_text(
     `on_text` gets the text as it comes. `latency` is the simulated memory's, in cycles.
     """
     config = config or holding_rows(model, CoreConfig())
-    if latency is not None:
-        require_range("latency", latency, 1, MAX_LATENCY)
+    engine = SimulatedEngine(EngineConfig(config), Simulation(), latency)
     require_range("the number of tokens", tokens, 1, MAX_TOKENS)
     products = _products_per_token(model, config)
-    offload = Offload(model, config, latency)
+    offload = Offload(model, engine)
     with (
+        engine,
         loadable(model, config.formats) as path,
         running_host(path, shown_as=model.paths[0]) as host,
     ):

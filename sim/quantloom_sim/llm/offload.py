@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from quantloom.core import CoreConfig
 from quantloom.errors import InputError
+from quantloom_sim.device.engine import FilePlace, SimulatedEngine
 from quantloom_sim.gguf.inspection import why_not_run
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.gguf.model import Model
 from quantloom_sim.harness.compare import Mismatch
 from quantloom_sim.llm.host import Product
-from quantloom_sim.ops.matmul import matmul
+from quantloom_sim.ops.matmul import matmul_on
 from quantloom_sim.quantize.activations import rescale_activations
 
 
@@ -26,6 +26,7 @@ class Work:
     weight_bytes: int = 0
     cycles: int = 0
     roofline_cycles: int = 0
+    bus_share: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +41,10 @@ class FailedProduct:
 class Offload:
     """Totals over every product of a run. Only sums are kept, so nothing grows with the tokens."""
 
-    def __init__(self, model: Model, config: CoreConfig, latency: int | None) -> None:
+    def __init__(self, model: Model, engine: SimulatedEngine) -> None:
         self._model = model
-        self._config = config
-        self._latency = latency
+        self._engine = engine
+        self._config = engine.config.core
         self.ops_on_engine = 0
         self.left_on_host: Counter[str] = Counter()
         self.host_work = Work()
@@ -71,7 +72,8 @@ class Offload:
                 f"the activations that reach tensor {tensor.name!r} are not finite,"
                 " so an earlier tensor of the model is damaged"
             )
-        result = matmul(matrix, x, self._config, latency=self._latency, show_progress=False)
+        stored = FilePlace(tensor.path, tensor.record.offset + product.first_row * tensor.row_bytes)
+        result = matmul_on(self._engine, matrix, x, stored)
 
         self.ops_on_engine += 1
         self.ops_with_tiny_inputs += bool((rescale_activations(x)[1] < 0).any())
@@ -83,6 +85,8 @@ class Offload:
         work.ops += 1
         work.weights += matrix.rows * matrix.columns
         work.weight_bytes += matrix.data.size
+        bus_cycles = work.bus_share * work.cycles + result.bus_share * result.cycles
         work.cycles += result.cycles
+        work.bus_share = bus_cycles / work.cycles
         work.roofline_cycles += result.roofline_cycles
         return result.values

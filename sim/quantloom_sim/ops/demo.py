@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from quantloom.core import CoreConfig
 from quantloom.engine import roofline_cycles
+from quantloom_sim.gguf.inspection import bus_share
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.gguf.sample import sample_inputs, sample_model
 from quantloom_sim.harness.compare import Mismatch, compare
@@ -27,6 +28,7 @@ class SampleRun:
     roofline_cycles: int
     mismatches: int
     first_mismatch: Mismatch | None
+    bus_share: float = 0.0
 
     @property
     def bits_per_weight(self) -> float:
@@ -55,7 +57,8 @@ def run_sample(
             values, flags = golden_matmul(job.format, job.weights, job.inputs)
             roofline = roofline_cycles(config, job.format, matrix.rows, matrix.columns)
             found = compare(result.values, values, result.flags, flags)
+            share = bus_share(config, matrix.data.size, result.cycles)
             runs.append(
-                SampleRun(matrix, x, result.cycles, roofline, found.mismatches, found.first)
+                SampleRun(matrix, x, result.cycles, roofline, found.mismatches, found.first, share)
             )
     return runs

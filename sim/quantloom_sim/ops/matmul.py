@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike, NDArray
 from quantloom.core import CoreConfig
 from quantloom.engine import EngineConfig, predict_cycles, roofline_cycles
 from quantloom.tools.progress import progress
-from quantloom_sim.device.engine import run_engine
+from quantloom_sim.device.engine import FilePlace, SimulatedEngine
 from quantloom_sim.device.engine_job import Counters, EngineReply, MemoryImage
 from quantloom_sim.gguf.format_lookup import format_of
+from quantloom_sim.gguf.inspection import bus_share
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.golden.exact import Flags, flag_names
 from quantloom_sim.harness.compare import Comparison, Mismatch, compare
@@ -34,6 +35,8 @@ class MatmulResult:
     """From the first start to the last interrupt; on a board, the sum of its counters."""
     roofline_cycles: int
     counters: Counters
+    bus_share: float = 0.0
+    """The weights' bytes, once for each pass, over all that the bus could carry in `cycles`."""
 
 
 def matmul(
@@ -50,7 +53,21 @@ def matmul(
     The engine is `config`: by default the `small` preset, with a buffer that holds the rows.
     `latency` is that of the native simulator's memory, in cycles.
     """
-    core, simulation = config or holding(CoreConfig(), matrix), simulation or Simulation()
+    core = config or holding(CoreConfig(), matrix)
+    with SimulatedEngine(EngineConfig(core), simulation or Simulation(), latency) as engine:
+        return matmul_on(engine, matrix, x, show_progress=show_progress)
+
+
+def matmul_on(
+    engine: SimulatedEngine,
+    matrix: PackedMatrix,
+    x: ArrayLike,
+    stored: FilePlace | None = None,
+    *,
+    show_progress: bool = False,
+) -> MatmulResult:
+    """The same on an engine that stays open. `stored` says where a file holds the matrix."""
+    core = engine.config.core
     format = format_of(matrix, core.formats)
 
     def run(part: PackedMatrix, vectors: NDArray[np.floating]) -> MatmulResult:
@@ -58,11 +75,12 @@ def matmul(
         operands = fit_operands(format, part, vectors)
         cycles = predict_cycles(core, format, part.rows, part.columns, len(vectors))
         image = MemoryImage.of(format, operands.weights, operands.inputs, core.bus_bytes)
+        place = stored if operands.weights is matrix.data else None  # No file has rescaled rows.
         with progress("Simulating", cycles, "cycles", show_progress) as bar:
-            after, reply = run_engine(EngineConfig(core), image, simulation, latency, bar.update)
-        return checked_result(part, operands, core, image.results(after), reply)
+            values, reply = engine.run(image, place, bar.update)
+        return checked_result(part, operands, core, values, reply)
 
-    return in_parts(matrix, x, run)
+    return in_parts(core, matrix, x, run)
 
 
 def holding(config: CoreConfig, matrix: PackedMatrix) -> CoreConfig:
@@ -72,6 +90,7 @@ def holding(config: CoreConfig, matrix: PackedMatrix) -> CoreConfig:
 
 
 def in_parts(
+    core: CoreConfig,
     matrix: PackedMatrix,
     x: ArrayLike,
     run: Callable[[PackedMatrix, NDArray[np.floating]], MatmulResult],
@@ -85,14 +104,16 @@ def in_parts(
         values[:, part.rows] = result.values
         if not first and (found := result.first_mismatch):
             first = replace(found, place=(found.place[0], range(rows)[part.rows][found.place[1]]))
+    cycles = sum(each.cycles for each in results)
     return MatmulResult(
         values=values[0] if np.ndim(x) == 1 else values,
         mismatches=sum(each.mismatches for each in results),
         first_mismatch=first,
         flags=list(dict.fromkeys(flag for each in results for flag in each.flags)),
-        cycles=sum(each.cycles for each in results),
+        cycles=cycles,
         roofline_cycles=sum(each.roofline_cycles for each in results),
         counters=Counters(*map(sum, zip(*(astuple(r.counters) for r in results), strict=True))),
+        bus_share=bus_share(core, matrix.data.size, cycles, len(vectors)),
     )
 
 

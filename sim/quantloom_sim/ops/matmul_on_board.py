@@ -12,10 +12,12 @@ from quantloom.bus.writer import RESULT_BYTES
 from quantloom.core import CoreConfig
 from quantloom.errors import InputError
 from quantloom.formats import Format, known_formats
+from quantloom.soc.protocol import WORD_BYTES
 from quantloom.tools.progress import progress
+from quantloom_sim.device.engine_host import EngineHost
 from quantloom_sim.device.engine_job import Bytes, Counters, EngineJob, EngineReply
-from quantloom_sim.device.link import DEFAULT_TIMEOUT, Link, open_link
-from quantloom_sim.device.remote_engine import RemoteEngine
+from quantloom_sim.device.link import DEFAULT_TIMEOUT
+from quantloom_sim.device.serial_device import SerialDevice
 from quantloom_sim.device.tiles import tiles
 from quantloom_sim.gguf.format_lookup import format_of
 from quantloom_sim.gguf.matrix import PackedMatrix
@@ -44,51 +46,54 @@ def matmul_on_board(
     format = format_of(matrix, formats)
     input_vectors(x, matrix.true_shape[1])
 
-    with open_link(port, timeout) as link:
-        engine = RemoteEngine(link)
+    with SerialDevice(port, timeout) as board:
+        engine = EngineHost(board, changes_only=True)
         if not engine.has(format):
             built = ", ".join(each.name for each in formats if engine.has(each))
             raise InputError(
-                f"cannot use tensor {matrix.name!r}: {link.name} was built without {format.name} "
+                f"cannot use tensor {matrix.name!r}: {board.name} was built without {format.name} "
                 f"(available: {built or 'only formats that need their --format-file'})"
             )
         core = engine.core(format)
 
         def run(part: PackedMatrix, vectors: NDArray[np.floating]) -> MatmulResult:
-            _check_row_length(part, format, core, link)
+            _check_row_length(part, format, core, board)
             operands = fit_operands(format, part, vectors)
             fitted = replace(part, data=operands.weights)
             with progress("Multiplying", part.rows * len(vectors), "results", show_progress) as bar:
-                values, reply = _multiply(link, engine, format, fitted, operands.inputs, bar.update)
+                inputs = operands.inputs
+                values, reply = _multiply(board, engine, format, fitted, inputs, bar.update)
             return checked_result(part, operands, core, values, reply)
 
-        return in_parts(matrix, x, run)
+        return in_parts(core, matrix, x, run)
 
 
-def _check_row_length(matrix: PackedMatrix, format: Format, core: CoreConfig, link: Link) -> None:
+def _check_row_length(
+    matrix: PackedMatrix, format: Format, core: CoreConfig, board: SerialDevice
+) -> None:
     input_type = TYPES[activation_type(format.name)]
     step = math.lcm(format.weights, input_type.weights)
 
     def has_room(columns: int) -> bool:
         sizes = (columns // each.weights * each.bytes for each in (format, input_type))
-        return fits(link.memory_bytes, core, *sizes)
+        return fits(board.memory_bytes, core, *sizes)
 
     longest = max(filter(has_room, range(0, core.max_columns(format) + 1, step)))
     if matrix.columns > longest:
         limit = (
             f"its engine was built with --buffer-bytes {core.buffer_bytes}"
             if longest + step > core.max_columns(format)
-            else f"a row and a vector must fit its {link.memory_bytes:,} bytes of memory"
+            else f"a row and a vector must fit its {board.memory_bytes:,} bytes of memory"
         )
         raise InputError(
             f"cannot use tensor {matrix.name!r}: its rows have {matrix.columns:,} weights, and "
-            f"{link.name} takes at most {longest:,} of {format.name}, since {limit}"
+            f"{board.name} takes at most {longest:,} of {format.name}, since {limit}"
         )
 
 
 def _multiply(
-    link: Link,
-    engine: RemoteEngine,
+    board: SerialDevice,
+    engine: EngineHost,
     format: Format,
     matrix: PackedMatrix,
     inputs: Bytes,
@@ -96,16 +101,17 @@ def _multiply(
 ) -> tuple[NDArray[np.float32], EngineReply]:
     """Return the results [vectors, rows], and what the engine said of all its jobs."""
     core = engine.core(format)
-    layout = plan_layout(link.memory_bytes, core, matrix.data.shape, inputs.shape)
+    layout = plan_layout(board.memory_bytes, core, matrix.data.shape, inputs.shape)
     values = np.empty((len(inputs), matrix.rows), np.float32)
-    counts = np.zeros(len(fields(Counters)), np.int64)
+    flags, counts = 0, np.zeros(len(fields(Counters)), np.int64)
 
     for tile in tiles(matrix.rows, len(inputs), layout.rows, layout.vectors):
         weights, batch = matrix.data[tile.rows], inputs[tile.vectors]
         if tile.rows.start == 0:
             padding = layout.input_stride - batch.shape[1]
-            link.write_memory(0, np.pad(batch, ((0, 0), (0, padding))).tobytes())
-        link.write_memory(layout.weights, weights.tobytes())
+            board.write_memory(0, np.pad(batch, ((0, 0), (0, padding))).tobytes())
+        # Whole words, so that the device need not read their neighbours first.
+        board.write_memory(layout.weights, weights.tobytes() + bytes(-weights.size % WORD_BYTES))
         for first in range(0, len(batch), core.vectors):
             job = EngineJob(
                 format=format.code,
@@ -118,10 +124,11 @@ def _multiply(
                 input_stride=layout.input_stride,
                 result_stride=layout.result_stride,
             )
-            reply = engine.run(job)
-            counts += astuple(reply.counters)
-        results = link.read_memory(layout.results, len(batch) * layout.result_stride)
+            engine.start(job)
+        raised, counters = engine.finish()
+        flags, counts = flags | raised, counts + astuple(counters)
+        results = board.read_memory(layout.results, len(batch) * layout.result_stride)
         by_vector = np.frombuffer(results, "<f4").reshape(-1, layout.result_stride // RESULT_BYTES)
         values[tile.vectors, tile.rows] = by_vector[:, : len(weights)]
         on_progress(len(batch) * len(weights))
-    return values, EngineReply(int(counts.sum()), reply.flags, Counters(*counts.tolist()))
+    return values, EngineReply(int(counts.sum()), flags, Counters(*counts.tolist()))

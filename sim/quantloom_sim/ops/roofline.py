@@ -1,4 +1,4 @@
-"""Measures how close the engine comes to the roofline."""
+"""Measures how much of its bus the engine uses, and how close it comes to the roofline."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -27,13 +27,15 @@ class RooflineRun:
     cycles: int
     roofline_cycles: int
     share: float
+    """Of the roofline, which counts the lanes' limit too."""
     mismatches: int
+    bus_share: float = 0.0
 
 
 def measure_roofline(
     presets: Sequence[str] = tuple(PRESETS), latency: int | None = None
 ) -> list[RooflineRun]:
-    """Run a 576 x 1536 matrix of every type on each preset's engine, through the C driver."""
+    """Run a 576 x 1536 matrix of every type on each preset's engine."""
     configs = {name.lower(): CoreConfig.preset(name) for name in presets}
     cases = [(name, config, each) for name, config in configs.items() for each in config.formats]
     model, inputs, runs = sample_model(), sample_inputs(), []
@@ -52,6 +54,7 @@ def measure_roofline(
                 roofline_cycles=result.roofline_cycles,
                 share=result.roofline_cycles / result.cycles,
                 mismatches=result.mismatches,
+                bus_share=result.bus_share,
             )
             runs.append(run)
             bar.update()
@@ -59,22 +62,23 @@ def measure_roofline(
 
 
 def plot_roofline(runs: Sequence[RooflineRun], path: str | PathLike[str]) -> None:
-    """Draw each run under the roof of its preset."""
-    bits = np.geomspace(1, 17, 200)
+    """Draw each run's share of the bus, under the share that its roofline allows."""
     with figure(path) as drawing:
         axes = drawing.subplots()
         for preset in dict.fromkeys(run.preset for run in runs):
-            config, own = CoreConfig.preset(preset), [run for run in runs if run.preset == preset]
-            roof = np.minimum(config.lanes, 8 * config.bus_bytes / bits)
+            own = [run for run in runs if run.preset == preset]
+            own.sort(key=lambda run: run.bits_per_weight)
+            bits = [run.bits_per_weight for run in own]
+            roof = [100 * run.bus_share / run.share for run in own]
             (line,) = axes.plot(bits, roof, linewidth=1, label=f"{preset}: roofline")
-            points = [run.bits_per_weight for run in own], [run.weights_per_cycle for run in own]
-            axes.scatter(*points, s=16, color=line.get_color(), label=f"{preset}: simulated")
+            shares = [100 * run.bus_share for run in own]
+            axes.scatter(bits, shares, s=16, color=line.get_color(), label=f"{preset}: simulated")
         for run in own:
             if run.type in ("Q1_0", "TQ1_0", "Q2_K", "IQ3_S", "Q4_0", "Q6_K", "Q8_0", "F16"):
-                point = run.bits_per_weight, run.weights_per_cycle
+                point = run.bits_per_weight, 100 * run.bus_share
                 axes.annotate(run.type, point, (2, 6), textcoords="offset points", fontsize=8)
         axes.set_xscale("log", base=2)
         axes.set_xticks([1, 2, 4, 8, 16], ["1", "2", "4", "8", "16"])
-        axes.set(xlabel="bits a weight", ylabel="weights a cycle", ylim=(0, None))
+        axes.set(xlabel="bits a weight", ylabel="share of the bus, %", ylim=(0, 108))
         axes.set_title(f"{ROWS} x 1536 matrix, from start to interrupt")
         axes.legend()

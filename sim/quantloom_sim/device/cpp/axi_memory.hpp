@@ -4,7 +4,7 @@
 #include <deque>
 #include <vector>
 
-#include "dut.hpp"
+#include "address_space.hpp"
 
 class AxiMemory {
   static constexpr uint8_t kOkay = 0, kSlaveError = 2, kIncrementing = 1;
@@ -48,7 +48,7 @@ class AxiMemory {
     if (1u << size != width() || kind != kIncrementing || address % width())
       throw Fault("a burst is not one of whole, aligned words");
     if (address / kPage != (end - 1) / kPage) throw Fault("a burst crosses 4 KiB");
-    if (address < base || end - base > bytes.size()) throw Fault("a burst leaves the memory");
+    space.require(address, beats * width());
     return {address, beats, now_ + latency};
   }
 
@@ -61,7 +61,7 @@ class AxiMemory {
       write.failed |= is_faulty(write.address);
       for (size_t byte = 0; byte < width(); byte++)
         if (word.strobes >> byte & 1 && !write.failed)
-          bytes[write.address - base + byte] = word.bytes[byte];
+          space.write(write.address + byte, word.bytes[byte]);
       write.address += width();
       if (word.last != (--write.beats == 0)) throw Fault("wlast is not on a burst's last word");
       if (!word.last) continue;
@@ -71,8 +71,7 @@ class AxiMemory {
   }
 
  public:
-  std::vector<uint8_t> bytes;
-  uint64_t base = 0;
+  AddressSpace space;
   // Cycles from a read's address to its first word, and from a write's last word to its answer.
   uint64_t latency = 1;
   // Reads and writes of the word that holds this address fail.
@@ -116,7 +115,7 @@ class AxiMemory {
     top_.m_axi_rid = top_.m_axi_bid = 0;
     if (r_offered_) {
       const Burst &read = reads_.front();
-      rdata_.set(&bytes[read.address - base]);
+      space.read(read.address, width(), rdata_.bytes);
       top_.m_axi_rlast = read.beats == 1;
       top_.m_axi_rresp = is_faulty(read.address) ? kSlaveError : kOkay;
     }
