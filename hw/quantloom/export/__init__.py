@@ -1,19 +1,6 @@
 """Verilog, and all that ships with it."""
 
-from quantloom.export.bundle import Bundle, write_bundle
-from quantloom.export.memories import Memory
-from quantloom.export.ports import Port, ports_of
-from quantloom.export.style import Style
-from quantloom.export.verilog import design_sources, module_name, to_verilog
+import lazy_loader
 
-__all__ = [
-    "Bundle",
-    "Memory",
-    "Port",
-    "Style",
-    "design_sources",
-    "module_name",
-    "ports_of",
-    "to_verilog",
-    "write_bundle",
-]
+# `__init__.pyi` lists the names. A simulation needs few of them, so each is imported at first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

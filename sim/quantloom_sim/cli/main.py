@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 import json
 import logging
@@ -102,7 +103,11 @@ def _run(words: list[str]) -> Report:
     name = " ".join(words[:length])
     if name not in COMMANDS:
         raise InputError(f"unknown command {name!r}; choose from {', '.join(COMMANDS)}")
-    command = importlib.import_module(f"quantloom_sim.cli.{name.replace(' ', '_')}")
+    gc.disable()  # Imports make many objects, and no garbage.
+    try:
+        command = importlib.import_module(f"quantloom_sim.cli.{name.replace(' ', '_')}")
+    finally:
+        gc.enable()
     # Abbreviations would break whenever a later flag shares their letters.
     parser = _Parser(prog=f"quantloom {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)

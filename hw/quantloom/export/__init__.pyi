@@ -1,0 +1,9 @@
+from .bundle import Bundle as Bundle
+from .bundle import write_bundle as write_bundle
+from .memories import Memory as Memory
+from .ports import Port as Port
+from .ports import ports_of as ports_of
+from .style import Style as Style
+from .verilog import design_sources as design_sources
+from .verilog import module_name as module_name
+from .verilog import to_verilog as to_verilog
