@@ -1,0 +1,131 @@
+"""Figures that repeat a measured table, or follow from one. A failure names each stale number."""
+
+import math
+import re
+
+import pytest
+
+from quantloom import CoreConfig, find_formats
+from quantloom_sim.cli.area_table import DESIGNS
+from quantloom_sim.cli.bench_area import build_design
+
+RESOURCES = ("LUTs", "Flip-flops", "DSPs", "Block RAMs")
+MERIT = "Lanes x MHz / LUTs"
+ROOFLINE_WEIGHTS = 576 * 1536
+
+
+def number(cell):
+    return float(cell.split()[0].replace(",", ""))
+
+
+def stale(name, row, expected):
+    return [
+        f"{name}, {column}: {row[column]!r} should be {value!r}"
+        for column, value in expected.items()
+        if row[column] != value
+    ]
+
+
+def missing(page, *phrases):
+    return [f"{page} should say {phrase!r}" for phrase in phrases if phrase not in page.text]
+
+
+def check(complaints):
+    assert not complaints, "\n".join(complaints)
+
+
+def lanes_of(design):
+    config = build_design(design).config
+    return math.prod(getattr(config, size, 1) for size in ("rows", "cols", "lanes"))
+
+
+def merit_of(design):
+    return lanes_of(design["Name"]) * number(design["MHz"]) / number(design["LUTs"])
+
+
+@pytest.fixture
+def area(manual):
+    """The table of `bench area`, by design."""
+    rows = manual["figures"].table("MHz, median")
+    return {row["Name"]: {**row, "MHz": row["MHz, median"]} for row in rows}
+
+
+def test_the_area_table_has_the_designs_of_bench_area(area):
+    assert {name: row["`synth`"].strip("`") for name, row in area.items()} == DESIGNS
+
+
+def test_the_comparison_with_peers_follows_from_the_area_table(manual, area):
+    complaints = []
+    for row in manual["figures"].table(MERIT):
+        name = row["Design"].strip("*")
+        if name == row["Design"]:
+            expected = {MERIT: f"{number(row['MHz']) / number(row['LUTs a lane']):.3f}"}
+        else:
+            ours, lanes = area[name], lanes_of(name)
+            expected = {
+                "LUTs a lane": f"{number(ours['LUTs']) / lanes:,.0f}",
+                "Flip-flops a lane": f"{number(ours['Flip-flops']) / lanes:,.0f}",
+                "DSPs a lane": f"{number(ours['DSPs']) / lanes:g}",
+                "MHz": ours["MHz"],
+                MERIT: f"{merit_of(ours):.3f}",
+            }
+        complaints += stale(name, row, expected)
+    check(complaints)
+
+
+def test_the_readme_repeats_area_and_clock(manual, area):
+    boards = {row["Board"].strip("`"): row for row in manual["figures"].table("Board")}
+    complaints = []
+    for row in manual["README"].table("Build"):
+        name = row["Build"].strip("`")
+        source = (area | boards)[name]
+        expected = {column: source[column].split(" of ")[0] for column in (*RESOURCES, "MHz")}
+        complaints += stale(name, row, expected)
+    check(complaints)
+
+
+def test_the_readme_compares_with_the_best_peer(manual, area):
+    compared = manual["figures"].table(MERIT)
+    complaints = []
+    for row in manual["README"].table("Build"):
+        if row["Over the peer"]:
+            name = row["Build"].strip("`")
+            (ours,) = (each for each in compared if each["Design"] == f"**{name}**")
+            peers = [each for each in compared if each["Work"] == ours["Work"] and each != ours]
+            best = max(peers, key=lambda peer: number(peer[MERIT]))
+            ratio = merit_of(area[name]) / number(best[MERIT])
+            peer = re.match(r"[\w-]+", best["Design"])[0]
+            complaints += stale(name, row, {"Over the peer": f"{ratio:.1f} x {peer}"})
+    check(complaints)
+
+
+def test_bus_shares_follow_from_the_cycles(manual):
+    complaints = []
+    for row in manual["engine"].table("`small`: cycles"):
+        (format,) = find_formats(row["Type"])
+        stored = ROOFLINE_WEIGHTS // format.weights * format.bytes
+        for preset in ("small", "full"):
+            carried = number(row[f"`{preset}`: cycles"]) * CoreConfig.preset(preset).bus_bytes
+            share = {f"`{preset}`: bus share": f"{stored / carried:.1%}"}
+            complaints += stale(row["Type"], row, share)
+    check(complaints)
+
+
+def test_the_readme_repeats_the_speeds(manual):
+    engine = {row["Type"]: row for row in manual["engine"].table("`small`: cycles")}
+    models = {row["Model"]: row for row in manual["llm"].table("Model")}
+    shares = [f"{engine[t]['`small`: bus share']} in {t}" for t in ("Q4_0", "Q2_K", "Q1_0")]
+    tokens = f"{models['Q4_0']['Tokens/s for each GB/s']} tokens a second"
+    check(missing(manual["README"], *shares, tokens))
+
+
+def test_the_locks_ratios_follow_from_its_cycles(manual):
+    page = manual["lock"]
+    cycles = {row["Lock"]: number(row["8"]) for row in page.table("Think") if row["Think"] == "0"}
+    on_cores = f"{cycles['`mcs`'] / cycles['`line`']:.1f} times"
+    line, mcs = re.search(r"(\S+) cycles a section against MCS's (\d+\.\d)", page.text).groups()
+    at_ports = f"that is {number(mcs) / number(line):.1f} times"
+    check(
+        missing(page, f"{on_cores} the sections")
+        + missing(manual["README"], f"{on_cores} the work", at_ports)
+    )
