@@ -1,8 +1,11 @@
 import numpy as np
 
+from quantloom.core import MAX_ROWS
 from quantloom.formats import F16
 from quantloom_sim.device.engine_job import MemoryImage
-from quantloom_sim.device.tiles import ALIGNED_ROWS, tiles
+from quantloom_sim.device.tiles import tiles
+
+ALIGNED_ROWS = MAX_ROWS // 4 * 4
 
 
 def test_tiles_cover_the_product_once():
@@ -27,3 +30,13 @@ def test_the_parts_of_a_tall_job_work_in_place_and_stay_aligned():
     assert last.results == job.results + 2 * job.result_stride + 4 * ALIGNED_ROWS
     values = last.register_values()
     assert (values["INPUTS_HIGH"], values["INPUTS_LOW"]) == (1, last.inputs - (1 << 32))
+
+
+def test_the_tallest_job_is_not_split():
+    def heights(rows):
+        image = MemoryImage.of(F16, np.zeros((rows, 2), np.uint8), np.zeros((1, 2), np.uint8), 8)
+        return [part.rows for part in image.parts(1)]
+
+    assert heights(MAX_ROWS) == [MAX_ROWS]
+    assert heights(MAX_ROWS + 1) == [MAX_ROWS - 1, 2]
+    assert heights(2 * MAX_ROWS - 1) == [MAX_ROWS - 1, MAX_ROWS]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from numpy.typing import NDArray
 
 from quantloom.bus.registers import WORD_BITS
 from quantloom.bus.writer import RESULT_BYTES
+from quantloom.core.config import MAX_ROWS
 from quantloom.errors import CheckFailed
 from quantloom.formats import Format
-from quantloom_sim.device.tiles import ALIGNED_ROWS, tiles
 
 Bytes = NDArray[np.uint8]
 
@@ -39,7 +40,7 @@ class EngineJob:
 
     def register_values(self) -> dict[str, int]:
         """Return what to write to the job registers, by name."""
-        values = {}
+        values: dict[str, int] = {}
         for field, value in asdict(self).items():
             if (name := field.upper()) in ("WEIGHTS", "INPUTS", "RESULTS"):
                 high, low = divmod(value, 1 << WORD_BITS)
@@ -73,6 +74,7 @@ class MemoryImage:
     """A job, and the memory from `base` on that holds its buffers between guard bytes."""
 
     job: EngineJob
+    bus_bytes: int
     base: int
     head: Bytes
     """The guard bytes before the weights."""
@@ -108,7 +110,7 @@ class MemoryImage:
         columns = row_bytes // format.bytes * format.weights
         places = base + weights_at, base + inputs_at, base + results_at
         job = EngineJob(format.code, rows, columns, vectors, *places, input_stride, result_stride)
-        return cls(job, base, np.full(weights_at, _GUARD, np.uint8), weights, tail)
+        return cls(job, bus_bytes, base, np.full(weights_at, _GUARD, np.uint8), weights, tail)
 
     @property
     def row_bytes(self) -> int:
@@ -123,17 +125,21 @@ class MemoryImage:
         return self.head.size + self.weights.size + self.tail.size
 
     def parts(self, most_vectors: int) -> Iterator[EngineJob]:
-        """Split the job into those that an engine takes, each working in place."""
+        """Split the job as the C driver does, into those that an engine takes, each in place."""
         job = self.job
-        for rows, vectors in tiles(job.rows, job.vectors, ALIGNED_ROWS, most_vectors):
-            yield replace(
-                job,
-                rows=rows.stop - rows.start,
-                vectors=vectors.stop - vectors.start,
-                weights=job.weights + rows.start * self.row_bytes,
-                inputs=job.inputs + vectors.start * job.input_stride,
-                results=job.results + vectors.start * job.result_stride + RESULT_BYTES * rows.start,
-            )
+        # A part's results must end on a word of the bus, unless it is the last.
+        step = MAX_ROWS - MAX_ROWS % (self.bus_bytes // RESULT_BYTES)
+        starts = range(0, max(job.rows - MAX_ROWS, 0) + step, step)
+        for vector in range(0, job.vectors, most_vectors):
+            for row, end in pairwise([*starts, job.rows]):
+                yield replace(
+                    job,
+                    rows=end - row,
+                    vectors=min(most_vectors, job.vectors - vector),
+                    weights=job.weights + row * self.row_bytes,
+                    inputs=job.inputs + vector * job.input_stride,
+                    results=job.results + vector * job.result_stride + RESULT_BYTES * row,
+                )
 
     def results(self, tail: Bytes) -> NDArray[np.float32]:
         """Return the results [vectors, rows] in the `tail` after a run, which changed no more."""

@@ -3,11 +3,6 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from quantloom.core.config import MAX_ROWS
-
-ALIGNED_ROWS = MAX_ROWS // 4 * 4
-"""The most rows of a job whose results end on a word of any bus, so that the next job's align."""
-
 
 class Tile(NamedTuple):
     """Some rows of the matrix, times some of the input vectors."""
