@@ -164,10 +164,10 @@ void a_handler_lowers_the_interrupt_and_keeps_the_fault() {
   ql_engine_enable_interrupt(engine, 0xFF);
   for (ql_engine_status status : {QL_ENGINE_OK, QL_ENGINE_READ_ERROR}) {
     if (status) bench->memory.faulty = job.weights;
-    uint64_t earlier = bench->last_interrupt;
+    uint64_t earlier = bench->interrupted_at;
     CHECK(ql_engine_submit(engine, &job) == QL_ENGINE_OK);
     bench->idle(3000);
-    CHECK(bench->last_interrupt > earlier && bench->irq());
+    CHECK(bench->interrupted_at > earlier && bench->irq());
     ql_engine_acknowledge_interrupt(engine);
     bench->idle(2);
     CHECK(!bench->irq() && ql_engine_wait(engine, nullptr) == status);
