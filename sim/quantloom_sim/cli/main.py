@@ -1,6 +1,7 @@
 """The entry point: picks the command, prints its report, and turns errors into exit statuses."""
 
 import argparse
+import atexit
 import contextlib
 import gc
 import importlib
@@ -59,6 +60,9 @@ class _Notices(logging.Handler):
 
 
 _NOTICES = _Notices()
+
+# Python would search all objects for garbage on its way out, which a short command notices.
+atexit.register(gc.freeze)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
