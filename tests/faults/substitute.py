@@ -9,7 +9,7 @@ import pytest
 
 from quantloom.export.style import DEFAULT_STYLE
 from quantloom.lib.unit import Unit
-from quantloom_sim.device.engine import driver_program
+from quantloom_sim.device.simulated_device import device_program
 from quantloom_sim.harness import cocotb_run, native
 
 
@@ -33,6 +33,7 @@ class Substitute:
     def in_place(self) -> Iterator[None]:
         """Give it to every bench. One that wants anything else raises `OtherDesign`."""
         verilate, run_program = native.verilate, native.run_program
+        start_program = native.start_program
 
         def sources(unit, style):
             wanted = type(unit), getattr(unit, "config", None), style
@@ -52,14 +53,22 @@ class Substitute:
             self.after_run(folder)
             return output
 
+        @contextmanager
+        def start(program, arguments, folder, simulation):
+            self.runs += 1
+            with start_program(program, [*arguments, *self.plusargs], folder, simulation) as ours:
+                yield ours
+            self.after_run(folder)
+
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(cocotb_run, "simulated_sources", refuse)
             patch.setattr(native, "simulated_sources", sources)
             patch.setattr(native, "verilate", build)
             patch.setattr(native, "run_program", run)
+            patch.setattr(native, "start_program", start)
             # It remembers programs by the unit's shape, whatever Verilog they were built from.
-            driver_program.cache_clear()
+            device_program.cache_clear()
             try:
                 yield
             finally:
-                driver_program.cache_clear()
+                device_program.cache_clear()

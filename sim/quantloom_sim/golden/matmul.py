@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from quantloom_sim.golden.exact import Flags, sum_terms
 from quantloom_sim.golden.weights import GROUP, Blocks, Floats, Split, split_weights
 
-FLOAT_TYPES = {"F16": np.dtype("<f2"), "BF16": np.dtype(ml_dtypes.bfloat16)}
+FLOAT_TYPES = ("F16", "BF16")
 _WEIGHTS_AT_ONCE = 1 << 17
 """Keeps the working arrays in the processor's cache, however tall the matrix."""
 
@@ -57,9 +56,18 @@ def group_terms(weights: Split, x: Floats) -> Floats:
     return dot(scaled) if offset is None else np.hstack([dot(scaled), -dot(offset)])
 
 
+def float_dtype(type: str) -> np.dtype[np.generic]:
+    """Return numpy's type for one of `FLOAT_TYPES`."""
+    if type == "F16":
+        return np.dtype("<f2")
+    import ml_dtypes  # It takes as long to import as a whole product of block weights.
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
 def _floats(type: str, data: Blocks) -> Floats:
     with np.errstate(invalid="ignore"):
-        return np.array(np.ascontiguousarray(data).view(FLOAT_TYPES[type]), np.float64)
+        return np.array(np.ascontiguousarray(data).view(float_dtype(type)), np.float64)
 
 
 def _q8_0(data: Blocks) -> Floats:

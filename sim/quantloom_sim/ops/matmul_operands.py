@@ -12,7 +12,7 @@ from quantloom.formats import BlockFormat, Format
 from quantloom_sim.device.engine_job import Bytes
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.golden.exact import WINDOW_HIGH, Flags
-from quantloom_sim.golden.matmul import FLOAT_TYPES, packed_matmul
+from quantloom_sim.golden.matmul import float_dtype, packed_matmul
 from quantloom_sim.golden.weights import Floats, split_weights
 from quantloom_sim.ops.magnitudes import (
     TOO_FAR_APART,
@@ -105,7 +105,7 @@ def _products(format: Format, row: Bytes, inputs: Bytes) -> Floats:
     """Return for each vector the exact numbers that add up to its product with one row."""
     with np.errstate(invalid="ignore"):
         if not isinstance(format, BlockFormat):
-            w, x = (each.view(FLOAT_TYPES[format.name]) for each in (row.copy(), inputs))
+            w, x = (each.view(float_dtype(format.name)) for each in (row.copy(), inputs))
             return np.asarray(w.astype(np.float64) * x.astype(np.float64))
         (scaled, offset), (x, _) = reference_weights(format, row), split_weights("Q8_0", inputs)
         return scaled * x if offset is None else np.hstack([scaled * x, -offset * x])

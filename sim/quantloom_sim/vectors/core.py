@@ -15,7 +15,7 @@ from quantloom_sim.device.engine_job import Bytes
 from quantloom_sim.device.tiles import tiles
 from quantloom_sim.gguf.format_lookup import format_of
 from quantloom_sim.gguf.matrix import PackedMatrix
-from quantloom_sim.golden.matmul import FLOAT_TYPES
+from quantloom_sim.golden.matmul import float_dtype
 from quantloom_sim.ops.core import CoreJob, core_beats
 from quantloom_sim.ops.matmul_operands import fit_operands, golden_matmul, require_shape
 from quantloom_sim.quantize.activations import input_vectors, prepare_activations
@@ -44,7 +44,7 @@ def corner_jobs(config: CoreConfig, seed: int = 0) -> list[CoreJob]:
             continue
         for kind in range(_ROWS):
             # No multiple of the lanes, so that rows end inside a word.
-            shape = FLOAT_TYPES[format.name], _ROWS, 2 * config.float_lanes + 1 + kind
+            shape = float_dtype(format.name), _ROWS, 2 * config.float_lanes + 1 + kind
             weights, inputs = (corner_floats(rng, *shape).view(np.uint8) for _ in range(2))
             add(format, weights, np.roll(inputs, -kind, axis=0))
     return jobs

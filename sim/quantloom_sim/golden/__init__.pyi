@@ -1,0 +1,11 @@
+from .exact import ExactSums as ExactSums
+from .exact import accumulate as accumulate
+from .exact import flag_names as flag_names
+from .exact import sum_terms as sum_terms
+from .gemm import float_gemm as float_gemm
+from .gemm import integer_gemm as integer_gemm
+from .groups import Groups as Groups
+from .groups import split_groups as split_groups
+from .matmul import group_terms as group_terms
+from .matmul import packed_matmul as packed_matmul
+from .weights import split_weights as split_weights
