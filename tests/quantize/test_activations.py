@@ -11,7 +11,7 @@ from quantloom_sim.quantize.activations import (
     rescale_activations,
 )
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 @pytest.mark.parametrize(

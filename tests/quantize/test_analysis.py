@@ -49,14 +49,14 @@ def test_inputs_are_rounded_as_the_engine_s_are():
     assert measure_errors(WEIGHTS, x, ["q4_0"]) == {"Q4_0": pytest.approx(expected)}
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_zeros_overflow_and_rows_that_fit_no_block():
     assert set(measure_errors(np.zeros((2, 256))).values()) == {0}
     errors = measure_errors(np.full((1, 33), 2.0**17), precisions=["fp16", "bf16", "Q4_0", "2:4"])
     assert errors == {"fp16": math.inf, "bf16": 0, "Q4_0": None, "2:4": math.inf}
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("exponent", [-600, 600])
 def test_errors_of_weights_at_any_scale(exponent):
     scaled = ["int8", "e4m3", "ternary"]

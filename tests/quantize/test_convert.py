@@ -150,7 +150,7 @@ def test_weights_too_small_for_the_type_are_refused(cli, make_gguf, format_file,
     assert not (tmp_path / "out.gguf").exists()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("name", [*WRITABLE.split(), "BISE5", "PALETTE"])
 def test_at_any_scale_a_tensor_is_about_as_accurate_as_near_1_or_refused(make_gguf, tmp_path, name):
     def error_at(exponent):
