@@ -11,7 +11,7 @@ setup: $(VENV)/.product
 	$(BIN)/quantloom setup
 
 test: $(VENV)/.development
-	$(BIN)/pytest -n auto --dist loadfile -m "not slow and not release"
+	$(BIN)/pytest -n auto --dist worksteal -m "not slow and not release"
 
 test-release: $(VENV)/.development
 	$(BIN)/pytest -n auto --dist loadfile -m release

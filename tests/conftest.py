@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import sys
@@ -12,7 +13,17 @@ from quantloom.tools import programs
 from quantloom.tools.simulators import icarus, verilator
 from quantloom_sim.cli.main import main
 
-pytest_plugins = ["tests.fixtures.gguf_files", "tests.fixtures.random_weights"]
+pytest_plugins = [
+    "tests.fixtures.build_budget",
+    "tests.fixtures.gguf_files",
+    "tests.fixtures.random_weights",
+]
+
+
+def pytest_collection_finish():
+    """Amaranth makes millions of objects, which the collector would walk again and again."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from quantloom import CoreConfig, InputError, MacConfig, find_formats
 from quantloom_sim import PackedMatrix, Simulation, gemm, matmul, sample_inputs, sample_model
 from quantloom_sim.gguf.writer import write_matrix
 from quantloom_sim.golden import packed_matmul, split_weights
+from tests.marks import slow
 
 X = sample_inputs()[:2].astype(np.float64)
 FLOATS = {"F16": np.float16, "BF16": ml_dtypes.bfloat16}
@@ -106,7 +107,7 @@ def test_a_product_that_cannot_be_right_is_refused(weights, x, cause):
 
 
 @pytest.mark.parametrize(
-    ("type", "columns"), [("Q4_K", 18_944), ("BF16", 14_336), ("BF16", 53_248)]
+    ("type", "columns"), [("Q4_K", 18_944), slow("BF16", 14_336), slow("BF16", 53_248)]
 )
 def test_the_buffer_is_sized_from_the_tensor(cli, type, columns):
     sample = sample_model().matrix(type)

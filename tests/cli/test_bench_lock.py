@@ -21,6 +21,7 @@ def test_at_eight_cores_the_line_lock_beats_the_fair_software_locks(cli, tmp_pat
     assert (tmp_path / "locks.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_demonstration_is_the_same_on_icarus_as_on_a_larger_native_cluster():
     """So neither the simulator nor idle cores change a cycle count."""
     native = bench_locks([3, 8], [0], ["line", "mcs"], sections=12, simulation=Simulation())

@@ -11,6 +11,7 @@ from quantloom_sim.harness.simulation import Simulation
 from tests.cluster.probed_cluster import ProbedCluster
 from tests.cluster.random_traffic import RandomTraffic
 from tests.cluster.scripts import run_scripts
+from tests.marks import slow
 
 TRANSITIONS = {
     *("I>S", "I>E", "I>M", "S>E", "S>I", "E>M", "E>S", "E>I", "M>S", "M>I"),
@@ -37,7 +38,7 @@ def assert_everything_was_reached(run, times):
 
 
 @pytest.mark.parametrize(
-    ("simulator", "episodes", "times"), [("icarus", 150, 1), ("verilator", 1000, 10)]
+    ("simulator", "episodes", "times"), [("icarus", 150, 1), slow("verilator", 1000, 10)]
 )
 def test_every_forced_end_and_transition_is_reached_and_right(simulator, episodes, times):
     run = play(simulator, episodes, seed=1, cores=3, sets=2, line_bytes=16)
@@ -55,7 +56,7 @@ def test_other_shapes(shape):
     assert "committed" in play("icarus", 40, seed=2, **shape).outcomes()
 
 
-@pytest.mark.parametrize("simulator", ["icarus", pytest.param("verilator", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("simulator", ["icarus", slow("verilator")])
 def test_the_asic_export(simulator):
     run = play(simulator, 40, seed=4, style=Style("asic", "async-low"), cores=2, sets=2)
     assert "committed" in run.outcomes()

@@ -15,6 +15,7 @@ from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.harness.streams import run_streams
 from quantloom_sim.ops.core import CoreJob, core_beats, core_for, run_core
 from quantloom_sim.ops.matmul_operands import golden_matmul
+from tests.marks import slow
 
 SMALL = CoreConfig()
 ICARUS, VERILATOR = Simulation("icarus"), Simulation("verilator")
@@ -23,6 +24,9 @@ Q4_0, Q8_0, MXFP4 = map(find_format, ("Q4_0", "Q8_0", "MXFP4"))
 
 def config(formats, preset="small", **changes):
     return CoreConfig.preset(preset, formats=find_formats(formats), **changes)
+
+
+FEW_TYPES = config("Q8_0,MXFP4,F16,BF16", multipliers=4)
 
 
 def check(config, jobs, simulation):
@@ -57,12 +61,12 @@ def test_every_type_on_verilator_with_stalls_and_a_reset(random_bytes):
     "core",
     [
         config("Q4_0,Q8_0,Q4_K,Q6_K,IQ2_XS,TQ1_0,F16"),
-        config("Q4_0,Q8_0,Q4_K,Q6_K,IQ2_XS,TQ1_0,F16", "full"),
+        slow(config("Q4_0,Q8_0,Q4_K,Q6_K,IQ2_XS,TQ1_0,F16", "full")),
         config("MXFP4,PALETTE,BF16", bus_bytes=4, buffer_bytes=256),
-        config("TQ1_0,TQ2_0,Q1_0,BISE5", bus_bytes=16),
+        slow(config("TQ1_0,TQ2_0,Q1_0,BISE5", bus_bytes=16)),
         config("Q2_0,F16", lanes=32, vectors=3),
-        config("F16,BF16", "full"),
-        config("Q3_K,Q5_K", bus_bytes=4, multipliers=0),
+        slow(config("F16,BF16", "full")),
+        slow(config("Q3_K,Q5_K", bus_bytes=4, multipliers=0)),
     ],
     ids=lambda core: f"{core.lanes}-{core.bus_bytes}-{'-'.join(f.name for f in core.formats)}",
 )
@@ -125,7 +129,7 @@ CORNERS = {
 
 @pytest.mark.parametrize(
     ("core", "simulation"),
-    [(SMALL, VERILATOR), (config("Q8_0,MXFP4,F16,BF16", multipliers=4), ICARUS)],
+    [(SMALL, VERILATOR), (FEW_TYPES, ICARUS)],
 )
 def test_corner_cases_have_the_contracts_values(core, simulation):
     jobs = [CoreJob(f, np.array(w), np.array(x)) for f, w, x, _, _ in CORNERS.values()]
@@ -168,9 +172,8 @@ def test_rows_follow_each_other_at_the_roofline(random_bytes):
 
 def test_results_wait_for_a_slow_reader(random_bytes):
     weights, inputs = random_bytes(F16, 400, 1)
-    core = config("F16")
-    beats = core_beats(core, [CoreJob(F16, weights, inputs)])
-    run = run_streams(core_for(core), beats, {"y": 400}, Simulation("icarus", stall=0.8))
+    beats = core_beats(FEW_TYPES, [CoreJob(F16, weights, inputs)])
+    run = run_streams(core_for(FEW_TYPES), beats, {"y": 400}, Simulation("icarus", stall=0.8))
     assert (
         run.outputs["y"]["value"].T.tolist()
         == golden_matmul(F16, weights, inputs)[0].view(np.uint32).tolist()
@@ -214,7 +217,7 @@ def test_ternary_and_binary_cores_have_no_lane_multipliers():
 
 
 @pytest.mark.parametrize(
-    ("formats", "allowed", "lanes"), [("Q4_0", 0, 0), ("Q4_0", 8, 8), ("Q4_0,F16", 0, 4)]
+    ("formats", "allowed", "lanes"), [slow("Q4_0", 0, 0), ("Q4_0", 8, 8), ("Q4_0,F16", 0, 4)]
 )
 def test_lanes_have_only_the_multipliers_allowed_or_lent_by_floats(formats, allowed, lanes):
     assert multipliers(formats, multipliers=allowed) == 3 + lanes

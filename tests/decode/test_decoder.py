@@ -13,6 +13,7 @@ from quantloom_sim.golden.groups import split_groups
 from quantloom_sim.golden.weights import split_weights
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.decode import DecodeJob, run_jobs
+from tests.marks import slow
 
 FAMILIES = "Q4_0,Q8_0,Q5_K,Q6_K,MXFP4,IQ2_XS,TQ1_0"
 EXTRAS = "BISE3,BISE5,PALETTE"
@@ -131,6 +132,7 @@ def test_no_unknown_value_leaves_any_format():
     check(decoder(), mixed_jobs(decoder(), 1, 2), Simulation("icarus", stall=0.2, reset_at=40))
 
 
+@pytest.mark.slow
 def test_under_cocotb_on_verilator():
     unit = decoder("Q4_0,Q6_K")
     check(unit, mixed_jobs(unit, 8, 5), Simulation("verilator", stall=0.3, reset_at=50))
@@ -139,11 +141,11 @@ def test_under_cocotb_on_verilator():
 @pytest.mark.parametrize(
     ("names", "lanes", "bus_bytes"),
     [
-        (FAMILIES, 32, 16),
-        (FAMILIES, 16, 4),
+        slow(FAMILIES, 32, 16),
+        slow(FAMILIES, 16, 4),
         (EXTRAS, 16, 8),
-        (EXTRAS, 32, 32),
-        ("Q4_0", 16, 16),
+        slow(EXTRAS, 32, 32),
+        slow("Q4_0", 16, 16),
         ("Q4_1", 32, 4),
         ("Q1_0,Q2_0", 16, 1),
     ],

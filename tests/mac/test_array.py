@@ -8,8 +8,9 @@ import pytest
 
 from quantloom.mac import MODES, MacConfig
 from quantloom_sim.golden.gemm import FLOAT_DTYPES
-from quantloom_sim.harness.simulation import SIMULATORS, Simulation
+from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.quantize.sparse import prune
+from tests.marks import slow
 
 INF, NAN = np.inf, np.nan
 QUIET_NAN = np.uint32(0x7FC00000).view(np.float32)
@@ -73,7 +74,7 @@ CORNERS = {
 }
 
 
-@pytest.mark.parametrize("simulator", SIMULATORS)
+@pytest.mark.parametrize("simulator", ["icarus", slow("verilator"), "native"])
 @pytest.mark.parametrize("mode", MODES)
 def test_corner_cases(gemm, full, mode, simulator):
     rows, columns, addends, values, flags = zip(*CORNERS[mode], strict=True)
@@ -101,7 +102,7 @@ def test_random_operands(gemm, full, operands, mode, depth):
 
 
 @pytest.mark.parametrize(
-    ("mode", "modes"), [("bf16", MODES), ("fp16", ("fp16",)), ("e4m3", ("e4m3",))]
+    ("mode", "modes"), [("bf16", MODES), slow("fp16", ("fp16",)), slow("e4m3", ("e4m3",))]
 )
 def test_any_addend_beside_any_sum_is_rounded_once(gemm, full, rng, mode, modes):
     config = full if modes == MODES else MacConfig(modes, 1, 1, 2, addend=True)
@@ -153,17 +154,17 @@ def test_the_longest_sum_fits_the_guard_bits(gemm, full, mode, a, b, c, expected
 
 SHAPES = [
     MacConfig(("fp16",), 1, 1, 1),
-    MacConfig(("fp16",), 1, 1, 8),
+    slow(MacConfig(("fp16",), 1, 1, 8)),
     MacConfig(("int8",), 4, 2, 4),
     MacConfig(("int8",), 3, 3, 1, rounders=3, addend=True),
     MacConfig(("ternary",), 1, 1, 32),
     MacConfig(("ternary",), 5, 1, 3, addend=True),
-    MacConfig(("int8", "ternary"), 6, 3, 2, sparse=True),
-    MacConfig(("fp16", "ternary"), 1, 2, 3, rounders=2),
+    slow(MacConfig(("int8", "ternary"), 6, 3, 2, sparse=True)),
+    slow(MacConfig(("fp16", "ternary"), 1, 2, 3, rounders=2)),
     MacConfig(("fp16", "int8"), 1, 2, 4, sparse=True, addend=True),
-    MacConfig(("bf16",), 1, 1, 5),
+    slow(MacConfig(("bf16",), 1, 1, 5)),
     MacConfig(("e4m3", "int8"), 2, 1, 2),
-    MacConfig(("e4m3", "e5m2"), 1, 3, 1),
+    slow(MacConfig(("e4m3", "e5m2"), 1, 3, 1)),
     MacConfig(("e5m2",), 1, 1, 2, sparse=True),
 ]
 

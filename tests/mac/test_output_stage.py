@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from quantloom.mac import ACTIVATIONS, OUTPUTS, MacConfig
-from quantloom_sim.harness.simulation import SIMULATORS, Simulation
+from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.gemm import solve
 from quantloom_sim.ops.gemm_problem import state_problem
+from tests.marks import slow
 
 DEFINITIONS = {
     "gelu": lambda x: x * np.vectorize(math.erfc)(-x / math.sqrt(2)) / 2,
@@ -36,7 +37,7 @@ def test_fp16_rounds_as_numpy_does_at_and_beside_every_tie(gemm, full):
     np.testing.assert_array_equal(result.flag_bits, np.isinf(expected) * 2)
 
 
-@pytest.mark.parametrize("simulator", SIMULATORS)
+@pytest.mark.parametrize("simulator", ["icarus", slow("verilator"), "native"])
 def test_int8_rounds_to_even_and_saturates(gemm, full, simulator):
     cases = {0.5: 0, 1.5: 2, -2.5: -2, 0.51: 1, 127.49: 127, -128.5: -128, -1e-7: 0}
     saturating = {127.5: 127, -128.51: -128, 2048: 127, 1e15: 127, np.inf: 127, -np.inf: -128}
@@ -105,11 +106,11 @@ def test_every_combination(gemm, full, operands, rng, mode, activation, output):
     ("mode", "activation", "output"),
     [
         ("int8", "relu", "wide"),
-        ("int8", "relu", "int8"),
-        ("ternary", "gelu", "wide"),
+        slow("int8", "relu", "int8"),
+        slow("ternary", "gelu", "wide"),
         ("ternary", "none", "fp16"),
-        ("fp16", "relu", "fp16"),
-        ("e5m2", "silu", "int8"),
+        slow("fp16", "relu", "fp16"),
+        slow("e5m2", "silu", "int8"),
     ],
 )
 def test_each_feature_generated_alone(gemm, operands, rng, mode, activation, output):

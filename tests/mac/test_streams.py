@@ -12,6 +12,7 @@ from quantloom_sim.ops.gemm import gemm
 from quantloom_sim.ops.gemm_beats import Tiling
 from quantloom_sim.ops.gemm_problem import state_problem
 from quantloom_sim.quantize.sparse import prune
+from tests.marks import slow
 
 TILE = MacConfig(("fp16", "int8", "ternary"), 4, 2, 4)
 
@@ -21,6 +22,7 @@ def full_array(full):
     return MacArray(full)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", TILE.modes)
 def test_a_large_product_keeps_the_lanes_busy(operands, mode):
     a, b, _ = operands(mode, 64, 512, 64, special=0)
@@ -49,7 +51,7 @@ def test_a_sparse_product_takes_half_the_cycles(operands, mode):
         (MacConfig(("int8",), 4, 2, 4), 1),
         (MacConfig(("int8",), 3, 3, 1, rounders=3, addend=True), 3),
         (MacConfig(("e4m3", "int8"), 2, 1, 2), 2),
-        (MacConfig(("int8", "ternary"), 6, 3, 2, sparse=True), 18),
+        slow(MacConfig(("int8", "ternary"), 6, 3, 2, sparse=True), 18),
     ],
 )
 def test_tiles_follow_without_a_gap_unless_they_are_shorter_than_their_turns(config, steps):
