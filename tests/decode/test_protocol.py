@@ -5,6 +5,7 @@ import pytest
 from amaranth.sim import Simulator
 
 from quantloom.decode import BlockDecoder, DecoderConfig, DecoderPipeline
+from quantloom.decode.schedule import Schedule
 from quantloom.formats import find_formats
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.harness.streams import run_streams
@@ -41,7 +42,7 @@ def trace(unit, job, admit=None):
 
 
 def test_steps_start_when_admitted_and_take_the_stated_latency():
-    unit = DecoderPipeline(CONFIG)
+    unit = DecoderPipeline(Schedule.uniform(CONFIG))
     events = trace(unit, {"format": Q4_0, "blocks": 4}, admit=lambda cycle: cycle % 3 == 0)
     assert [cycle % 3 for cycle in events["issued"]] == [0] * 8
     assert events["step"] == [cycle + unit.latency for cycle in events["issued"]]

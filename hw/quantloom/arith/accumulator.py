@@ -11,8 +11,8 @@ from amaranth.utils import ceil_log2
 
 from quantloom.arith.align import Aligner
 from quantloom.arith.term import EVENTS, SumShape, Term, TermShape
-from quantloom.arith.tree import Summand, add_summands, fold
-from quantloom.lib.logic import resize, valid_only, wire
+from quantloom.arith.tree import Summand, add_in_halves, add_summands, fold
+from quantloom.lib.logic import valid_only, wire
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
 
@@ -23,7 +23,7 @@ class Accumulator(Component):
     Drive `terms`, `i.valid` and `i.payload.last`. A sum starts after reset or after the last one's
     end. `o` is valid for one cycle, `latency` cycles after its last beat, and keeps its payload
     until the next sum. Unless given, `sum_shape` holds `MAX_PRODUCTS` terms. `in_halves` adds
-    the sum's high half a cycle after its low one, which halves the longest carry chain.
+    every high half a cycle after its low one, which halves the longest carry chain.
     """
 
     i: stream.Interface
@@ -78,22 +78,26 @@ class Accumulator(Component):
         tree = Pipeline(m, p.valid)
         events = Signal(EVENTS.size)
         m.d.comb += events.eq(reduce(or_, lane_events))
-        beat = add_summands(tree, summands)
+        result = self.o.payload
+        shape = result.value.shape()
+        if self._in_halves:
+            beat, high_beat = add_in_halves(tree, Pipeline(m, 0), summands, shape.width // 2)
+        else:
+            beat = add_summands(tree, summands)
         valid = tree.valid
         tree.stage("total")
         ends, seen = tree.carry(last), tree.carry(events)
 
-        result = self.o.payload
-        shape = result.value.shape()
         if not self._in_halves:
             m.d.comb += result.value.eq(fold(m, "value", shape, beat.added_to, valid, ends))
         all_seen = fold(m, "events", events.shape(), lambda old: old | seen, valid, ends)
         if self._in_halves:
-            low, beat = _fold_low_half(m, tree, beat, shape.width // 2, valid, ends)
+            low, carry = _fold_low_half(m, beat, valid, ends)
+            add_high = Summand(high_beat, tree.reg("carry", carry)).added_to
             valid = tree.valid
             tree.stage("carried")
             ends = tree.carry(last)
-            high = fold(m, "high", signed(shape.width - len(low)), beat.added_to, valid, ends)
+            high = fold(m, "high", signed(shape.width - len(low)), add_high, valid, ends)
             m.d.comb += result.value.eq(Cat(tree.reg("low", low), high))
             all_seen = tree.reg("events", all_seen)
         m.d.comb += result.events.eq(all_seen)
@@ -101,16 +105,13 @@ class Accumulator(Component):
         return m
 
 
-def _fold_low_half(
-    m: Module, p: Pipeline, beat: Summand, bits: int, valid: Value, last: Value
-) -> tuple[Value, Summand]:
-    """Sum the low `bits`. Returns their total, and what the high ones must add a cycle later."""
-    carry = Signal(name="low_carry")
+def _fold_low_half(m: Module, beat: Summand, valid: Value, last: Value) -> tuple[Value, Value]:
+    """Return the total of the low halves, and this beat's carry out of it."""
+    carry, bits = Signal(name="low_carry"), len(beat.value)
 
     def add(partial: Value) -> Value:
-        updated = wire(m, "low", Summand(resize(beat.value, bits), beat.carry).added_to(partial))
+        updated = wire(m, "low", beat.added_to(partial))
         m.d.comb += carry.eq(updated[bits])
         return updated
 
-    total = fold(m, "low", unsigned(bits), add, valid, last)
-    return total, Summand(beat.value.shift_right(bits), carry).delayed(p)
+    return fold(m, "low", unsigned(bits), add, valid, last), carry

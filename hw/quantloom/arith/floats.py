@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from amaranth import Cat, Const, Mux, Shape, Value
+from amaranth import Cat, Mux, Shape, Value
 from amaranth.hdl import ValueLike
 from amaranth.lib import data
 
@@ -105,7 +105,6 @@ class OperandShape:
             name: one_of(zip(selects, (each[name] for each in fields), strict=True))
             for name in fields[0]
         }
-        chosen["exponent"] += chosen.pop("rebias")
         return pack(self.layout, **chosen)
 
     def _fields(self, kind: FloatType, word: Value) -> dict[str, Value]:
@@ -113,12 +112,13 @@ class OperandShape:
         normal = exponent.any()
         special = exponent.all() if kind.has_infinity else Cat(fraction, exponent).all()
         padding = self.significand_bits - 1 - kind.fraction_bits
+        # Subnormals share the exponent of the smallest normal numbers. A wider bias only puts
+        # inverted copies of the top bit under it, so it needs no adder.
+        widening = (~exponent[-1]).replicate(self._common_bias.bit_length() + 1 - len(exponent))
         return {
             "negative": negative,
             "significand": Cat(fraction, normal).shift_left(padding),
-            # Subnormals share the exponent of the smallest normal numbers.
-            "exponent": Cat(exponent[0] | ~normal, exponent[1:]),
-            "rebias": Const(self._common_bias - kind.bias),
+            "exponent": Cat(exponent[0] | ~normal, exponent[1:-1], widening, exponent[-1]),
             "zero": ~normal & ~fraction.any(),
             "special": special,
             "nan": special & fraction.any(),

@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from amaranth import Cat, Const, Module, Mux, Shape, Signal, Value
+from amaranth.utils import exact_log2
 
 from quantloom.lib.logic import resize, wire
 from quantloom.lib.pipeline import Pipeline
+
+_ADDERS_A_CHAIN = 4
 
 
 class Summand(NamedTuple):
@@ -45,11 +48,56 @@ def add_summands(p: Pipeline, summands: Sequence[Summand], name: str = "sum") ->
     return summands[0]
 
 
+def add_in_halves(
+    p: Pipeline, late: Pipeline, summands: Sequence[Summand], bits: int
+) -> tuple[Summand, Value]:
+    """Add the low `bits` of signed summands in `p`, and the rest a cycle later, in `late`."""
+    lows = [Summand(resize(each.value, bits), each.carry) for each in summands]
+    late.stage("high0")
+    highs: list[Value] = [
+        late.reg(str(n), s.value.shift_right(bits)) for n, s in enumerate(summands)
+    ]
+    while len(lows) > 1:
+        p.stage(f"low{late.latency}")
+        late.stage(f"high{late.latency}")
+        firsts = range(0, len(lows), 2)
+        sums = [_add_pair(lows[n : n + 2]).delayed(p, str(n)) for n in firsts]
+        lows = [Summand(each.value[:bits], each.carry) for each in sums]
+        pairs = [
+            [Summand(highs[n], low.value[bits:]), *map(Summand, highs[n + 1 : n + 2])]
+            for n, low in zip(firsts, sums, strict=True)
+        ]
+        highs = [late.reg(str(n), _add_pair(pair).value) for n, pair in enumerate(pairs)]
+    return lows[0], highs[0]
+
+
 def _add_pair(pair: Sequence[Summand]) -> Summand:
     if len(pair) == 1:
         return pair[0]
     first, second = sorted(pair, key=lambda summand: summand.carry is None)
     return Summand(first.added_to(second.value), second.carry)
+
+
+def add_in_chains(p: Pipeline, summands: Sequence[Summand], name: str) -> Summand:
+    """Do as `add_summands` does, for a power of two of signed values of one width, with carries.
+
+    An FPGA spends cells on starting each carry chain, so several adders share one. The cell between
+    two gets a carry on both inputs: it gives the lower sum's top bit, and the upper one its carry.
+    That needs unsigned numbers, so each has its sign inverted until the end.
+    """
+    values = [Cat(each.value[:-1], ~each.value[-1]) for each in summands]
+    carries = [Const(0, 1) if each.carry is None else each.carry for each in summands]
+    for level in range(1, exact_log2(len(values)) + 1):
+        p.stage(f"{name}{level}")
+        count, size, sums = len(values) // 2, len(values[0]) + 1, []
+        for first in range(0, count, _ADDERS_A_CHAIN):
+            own = range(first, min(first + _ADDERS_A_CHAIN, count))
+            a, b = (Cat(Cat(carries[n], values[2 * n + side]) for n in own) for side in (0, 1))
+            chain = p.reg(str(first), (a + b)[1:])
+            sums += [chain.word_select(n, size) for n in range(len(own))]
+        values = sums
+        carries = [p.reg(f"carry{n}", carry) for n, carry in enumerate(carries[count:])]
+    return Summand(Cat(values[0][:-1], ~values[0][-1]).as_signed(), carries[0])
 
 
 def adder_tree(p: Pipeline, values: Sequence[Value], name: str = "sum") -> Value:

@@ -69,7 +69,7 @@ class Writer(Component):
         vector = Signal(range(core.vectors), reset_less=True)
         address = Signal.like(task.results, name="address") if core.vectors > 1 else task.results
         open_writes = Signal(_OPEN_WRITE_BITS)
-        send = Signal()
+        send, taken = Signal(), Signal()
 
         with m.If(~self.busy):
             m.d.sync += ended.eq(0)
@@ -97,7 +97,7 @@ class Writer(Component):
                         m.d.comb += send.eq(1)
                         m.next = "write"
             with m.State("write"):
-                with m.If((bus.awready | ~bus.awvalid) & (bus.wready | ~bus.wvalid)):
+                with m.If(taken):
                     another = (vector + 1 < task.vectors) & ~self.halt if core.vectors > 1 else 0
                     with m.If(another):
                         m.d.comb += send.eq(1)
@@ -109,13 +109,16 @@ class Writer(Component):
                         with m.Else():
                             m.next = "gather"
 
+        # Addresses and words lie far apart on a chip, so a handshake reaches them a cycle later.
+        open_channels = Cat(bus.awvalid & ~bus.awready, bus.wvalid & ~bus.wready)
+        m.d.sync += taken.eq((bus.awvalid | bus.wvalid) & ~open_channels.any())
         # Counted a cycle late, which keeps `send` out of the counter's carry chain.
         sent = delayed(m, "sent", send, 1)
         with m.If(sent != bus.bvalid):
             m.d.sync += open_writes.eq(open_writes + Mux(sent, 1, -1))
         m.d.sync += [
-            bus.awvalid.eq(send | (bus.awvalid & ~bus.awready)),
-            bus.wvalid.eq(send | (bus.wvalid & ~bus.wready)),
+            bus.awvalid.eq(send | open_channels[0]),
+            bus.wvalid.eq(send | open_channels[1]),
             self.error.eq(bus.bvalid & axi.failed(bus.bresp)),
             self.busy.eq(self.start.valid | ~fsm.ongoing("idle") | open_writes.any()),
         ]

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal, signed
+from amaranth import Cat, Module, Signal, Value, signed
 from amaranth.lib import data, memory, stream
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from quantloom.core.config import HALF_BYTES, CoreConfig
-from quantloom.lib.logic import Struct, valid_only
+from quantloom.core.config import HALF_BYTES, INPUT_BLOCK, CoreConfig
+from quantloom.lib.logic import Struct, select, valid_only
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.ram_fifo import NO_COLLISION_LOGIC
 from quantloom.lib.unit import Component
@@ -17,14 +17,20 @@ SCALE_BITS = 8 * HALF_BYTES
 
 
 def activations_layout(config: CoreConfig) -> data.StructLayout:
-    """Return what one step reads: a byte for each lane and their scale, or a word of floats."""
+    """Return what one step reads: a byte for each lane and their scales, or a word of floats."""
+    widest = config.step_widths[-1]
     return data.StructLayout(
         {
-            "q": data.ArrayLayout(signed(8), config.lanes),
-            "scale": SCALE_BITS,
+            "q": data.ArrayLayout(signed(8), widest),
+            "scale": data.ArrayLayout(SCALE_BITS, -(-widest // INPUT_BLOCK)),
             "floats": data.ArrayLayout(8 * HALF_BYTES, config.float_lanes),
         }
     )
+
+
+def read_latency(config: CoreConfig) -> int:
+    """Return the cycles from an address to its inputs: the RAMs, a copy, and any choice of them."""
+    return 2 + (len(config.step_widths) > 1)
 
 
 def buffer_write_layout(config: CoreConfig) -> data.StructLayout:
@@ -36,13 +42,12 @@ def buffer_write_layout(config: CoreConfig) -> data.StructLayout:
 
 
 class ActivationBuffer(Component):
-    """Is written a bus word at a time, and read `LATENCY` cycles after `address`, in words.
+    """Is written a bus word at a time, and read `read_latency` cycles after `address`, in words.
 
     Each bank keeps a slice of the Q8_0 scale beside its word. Block RAMs have a ninth bit for each
-    byte, so the scales take no RAM of their own.
+    byte, so the scales take no RAM of their own. A row is as long as the widest step, and a
+    narrower step finds its part of the row in the first lanes.
     """
-
-    LATENCY = 2
 
     write: stream.Interface
     address: Signal
@@ -62,14 +67,16 @@ class ActivationBuffer(Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, entry = self._config, self.write.payload
-        banks = config.lanes // config.bus_bytes
-        bank_bits, word_bits, slice_bits = exact_log2(banks), len(entry.word), SCALE_BITS // banks
+        widths = config.step_widths
+        banks = widths[-1] // config.bus_bytes
+        slices = min(widths[-1], INPUT_BLOCK) // config.bus_bytes
+        bank_bits, word_bits, slice_bits = exact_log2(banks), len(entry.word), SCALE_BITS // slices
 
         rows = []
         for bank in range(banks):
             ram: Any = memory.Memory(
                 shape=word_bits + slice_bits,
-                depth=config.buffer_bytes // config.lanes,
+                depth=config.buffer_bytes // widths[-1],
                 init=[],
                 attrs=NO_COLLISION_LOGIC,
             )
@@ -78,7 +85,7 @@ class ActivationBuffer(Component):
             m.d.comb += [
                 write.en.eq(self.write.valid & (entry.address[:bank_bits] == bank)),
                 write.addr.eq(entry.address[bank_bits:]),
-                write.data.eq(Cat(entry.word, entry.scale.word_select(bank, slice_bits))),
+                write.data.eq(Cat(entry.word, entry.scale.word_select(bank % slices, slice_bits))),
                 read.addr.eq(self.address[bank_bits:]),
             ]
             rows.append(read.data)
@@ -88,10 +95,31 @@ class ActivationBuffer(Component):
         chosen = p.reg("bank", self.address[:bank_bits])
 
         p.stage("held")
-        words = p.reg("words", Cat(row[:word_bits] for row in rows))
+        words: Value = p.reg("words", Cat(row[:word_bits] for row in rows))
+        scales: Value = p.reg("scales", Cat(row[word_bits:] for row in rows))
+        chosen = p.reg("bank", chosen)
+
+        if widths[:-1]:
+            p.stage("chosen")
+            for width in reversed(widths[:-1]):
+                # Bring the part of that width to the front, out of the next wider one.
+                wider = widths[widths.index(width) + 1]
+                part = chosen[: exact_log2(wider // config.bus_bytes)]
+                part = part[exact_log2(width // config.bus_bytes) :]
+                words = _to_front(words, part, 8 * width)
+            if len(scales) > SCALE_BITS:
+                scales = _to_front(scales, chosen[-1], SCALE_BITS)
+            words, scales = p.reg("words", words), p.reg("scales", scales)
+            chosen = p.reg("bank", chosen)
+        word = chosen[: exact_log2(widths[0] // config.bus_bytes)]
         m.d.comb += [
             self.o.q.eq(words),
-            self.o.scale.eq(p.reg("scale", Cat(row[word_bits:] for row in rows))),
-            self.o.floats.eq(words.word_select(p.reg("bank", chosen), word_bits)),
+            self.o.scale.eq(scales),
+            self.o.floats.eq(_to_front(words, word, word_bits)),
         ]
         return m
+
+
+def _to_front(row: Value, part: Value, bits: int) -> Value:
+    parts = [row[n * bits : (n + 1) * bits] for n in range(1 << len(part))]
+    return Cat(select(part, parts), row[bits:])

@@ -7,9 +7,20 @@ from functools import cached_property
 from typing import Any
 
 from quantloom.arith.digits import is_digit
+from quantloom.core.paces import width_of
+from quantloom.core.steps import BlockSteps
 from quantloom.decode import DecoderConfig
+from quantloom.decode.steps import turns
 from quantloom.errors import InputError, choose, require_one_of, require_range
-from quantloom.formats import GROUP, FloatFormat, Format, block_formats, find_formats, is_shipped
+from quantloom.formats import (
+    GROUP,
+    BlockFormat,
+    FloatFormat,
+    Format,
+    block_formats,
+    find_formats,
+    is_shipped,
+)
 from quantloom.lib.unit import EVERYTHING, LOGIC, Saving
 
 MAX_ROWS = 65_535
@@ -23,8 +34,8 @@ HALF_BYTES = 2
 BUFFER_SIZES = tuple(1 << power for power in range(8, 18))
 
 PRESETS: dict[str, dict[str, int]] = {
-    "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1, "multipliers": 16},
-    "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2, "multipliers": 8},
+    "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1, "multipliers": 16, "narrow_lanes": 64},
+    "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2, "multipliers": 8, "narrow_lanes": 32},
 }
 
 
@@ -43,6 +54,8 @@ class CoreConfig:
     """The activation buffer of each vector, which limits the length of a row."""
     multipliers: int = 16
     """How many of each vector's block lanes may have a multiplier. The others take LUTs."""
+    narrow_lanes: int = 64
+    """The most weights a cycle of types with three bits or fewer, if the bus brings so many."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "formats", tuple(self.formats))
@@ -55,6 +68,7 @@ class CoreConfig:
         require_range("vectors", self.vectors, 1, 4)
         require_one_of("buffer_bytes", self.buffer_bytes, BUFFER_SIZES)
         require_one_of("multipliers", self.multipliers, (0, 4, 8, 16, 32))
+        require_one_of("narrow_lanes", self.narrow_lanes, (16, 32, 64))
         _ = self.decoder  # which refuses formats that it cannot hold together
 
     @classmethod
@@ -71,6 +85,21 @@ class CoreConfig:
             return None
         return DecoderConfig(formats, self.lanes, self.bus_bytes, most_blocks.bit_length())
 
+    @cached_property
+    def steps(self) -> BlockSteps | None:
+        """How the block types are taken, if any is built in."""
+        return self.decoder and BlockSteps(self.decoder, self.narrow_lanes)
+
+    @property
+    def step_widths(self) -> list[int]:
+        """The numbers of input bytes that steps take at once, rising."""
+        return sorted(set(self.steps.widths.values())) if self.steps else [self.lanes]
+
+    def block_cycles(self, format: BlockFormat) -> int:
+        """Return the cycles for which one block keeps the lanes busy, where they are the limit."""
+        width = width_of(format, self.lanes, self.narrow_lanes, self.bus_bytes)
+        return len(turns(format, width, self.lanes))
+
     @property
     def float_formats(self) -> tuple[FloatFormat, ...]:
         """The 16-bit float types built in."""
@@ -86,7 +115,7 @@ class CoreConfig:
         """The block lanes of each vector that multiply. Float lanes lend theirs at no cost."""
         if self.decoder is None or is_digit(self.decoder.ranges.q):
             return 0
-        return min(max(self.multipliers, self.float_lanes), self.lanes)
+        return min(max(self.multipliers, self.float_lanes), self.lanes, self.step_widths[-1])
 
     @property
     def fingerprint(self) -> str | None:
@@ -98,6 +127,7 @@ class CoreConfig:
         yield self.lane_multipliers > self.float_lanes, "fewer --multipliers", ("dsps",)
         yield self.vectors > 1, "--vectors 1", EVERYTHING
         yield self.lanes > 16, "--lanes 16", EVERYTHING
+        yield self.step_widths[-1] > self.lanes, "fewer --narrow-lanes", (*LOGIC, "brams")
         yield len(self.formats) > 1, "fewer --formats, such as Q4_0,Q8_0", EVERYTHING
         yield True, "a smaller --buffer-bytes", ("brams",)
         yield self.bus_bytes > 4, "a smaller --bus-bytes", (*LOGIC, "brams")

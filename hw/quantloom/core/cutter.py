@@ -5,7 +5,7 @@ from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from quantloom.lib.logic import satisfies
+from quantloom.lib.logic import satisfies, select
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
 
@@ -15,7 +15,8 @@ class Cutter(Component):
 
     While `wanted`, `taken` says that the bytes were there. They are the low bytes of `piece`
     `LATENCY` cycles later. `flush` drops what is left of the last word. Lengths are multiples of
-    `granule` bytes.
+    `granule` bytes. With `skip`, which needs `has_spare`, a word takes `length` more bytes along.
+    `last_half` is the last two bytes that were taken, while all lengths have been two.
     """
 
     LATENCY = 2
@@ -24,7 +25,10 @@ class Cutter(Component):
     wanted: Signal
     short: Signal
     length: Signal
+    skip: Signal
     flush: Signal
+    has_spare: Signal
+    last_half: Signal
     taken: Signal
     piece: Signal
 
@@ -37,7 +41,10 @@ class Cutter(Component):
                 "wanted": In(1),
                 "short": In(1),
                 "length": In(exact_log2(bus_bytes)),
+                "skip": In(1),
                 "flush": In(1),
+                "has_spare": Out(1),
+                "last_half": Out(16),
                 "taken": Out(1),
                 "piece": Out(8 * bus_bytes),
             }
@@ -50,17 +57,21 @@ class Cutter(Component):
         held = Signal.like(self.piece, reset_less=True)
         spare = Signal(range(count))  # granules at the top of `held` that are still unread
 
+        spare_halves = spare[exact_log2(2 // self._granule) :]
+        halves = [held.word_select(n, 16) for n in range(self._bus_bytes // 2)]
         exceeds = satisfies(Cat(length, spare), lambda both: both % count > both // count)
         needs_word = ~self.short | exceeds
         m.d.comb += [
             self.i.ready.eq(self.wanted & needs_word),
             self.taken.eq(self.wanted & (self.i.valid | ~needs_word)),
+            self.has_spare.eq(spare.any()),
+            self.last_half.eq(select(spare_halves, halves[::-1])),
         ]
         with m.If(self.i.valid & self.i.ready):
             m.d.sync += held.eq(self.i.payload)
         with m.If(self.flush):
             m.d.sync += spare.eq(0)
-        with m.Elif(self.taken & self.short):
+        with m.Elif(self.taken & (self.short | self.skip)):
             m.d.sync += spare.eq(spare - length)
 
         def unread(place: int) -> Value:

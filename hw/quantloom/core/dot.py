@@ -7,7 +7,7 @@ from itertools import zip_longest
 from operator import or_
 from typing import TypeVar
 
-from amaranth import Cat, Module, Signal, Value
+from amaranth import Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -17,9 +17,8 @@ from quantloom.arith.rounder import Rounder
 from quantloom.arith.term import RESULT, SumShape, TermShape
 from quantloom.core.buffer import activations_layout
 from quantloom.core.config import HALF_BYTES, CoreConfig
-from quantloom.core.groups import GroupTerms, term_bounds
-from quantloom.core.scaling import INPUT_SCALE
-from quantloom.formats import GROUP
+from quantloom.core.groups import GroupTerms
+from quantloom.core.paces import INPUT_SCALE
 from quantloom.lib.logic import Struct, gated, valid_only
 from quantloom.lib.pipeline import Pipeline, delayed
 from quantloom.lib.unit import Component
@@ -28,15 +27,14 @@ T = TypeVar("T")
 
 _FLOAT_TYPES = {"F16": FP16, "BF16": BF16}
 _FLOAT_LATENCY = 6
-_GROUP_LATENCY = GroupTerms.LATENCY + 1
-"""Both count the stage in which the two front ends' terms meet."""
+"""With the stage in which the two front ends' terms meet."""
 
 
 def step_layout(config: CoreConfig) -> data.StructLayout:
     """Return the weights of one cycle: decoded groups, or floats of which `used` marks the real."""
     return data.StructLayout(
         {
-            "decoded": config.decoder.step_layout if config.decoder else 0,
+            "decoded": config.steps.schedule.layout if config.steps else 0,
             "floats": data.ArrayLayout(8 * HALF_BYTES, config.float_lanes),
             "used": config.float_lanes,
             "ends_row": 1,
@@ -64,21 +62,25 @@ class DotProduct(Component):
     def __init__(self, config: CoreConfig) -> None:
         self._config = config
         self._bias = INPUT_SCALE.bias
-        of_groups, of_floats = [], []
+        of_floats = []
         if config.float_formats:
             self._operand = OperandShape([_FLOAT_TYPES[f.name] for f in config.float_formats])
             of_floats = [self._operand.product_shape] * config.float_lanes
             self._bias = self._operand.product_shape.bias
-        if decoder := config.decoder:
-            of_groups = [each.shape for each in term_bounds(decoder, self._bias)] * decoder.groups
+        self._groups = config.steps and GroupTerms(config, config.steps, self._bias)
+        of_groups = self._groups.shapes if self._groups else []
+        self._group_latency = self._groups.latency + 1 if self._groups else 0
         # One front end is always idle, so the two share the accumulator's shifters and adders.
         shapes = [_covering(sharers) for sharers in _paired(of_groups, of_floats)]
-        terms_a_row = config.buffer_bytes // (HALF_BYTES if config.float_formats else GROUP // 2)
+        most_steps = config.buffer_bytes // config.step_widths[0]
+        terms_a_row = (
+            config.buffer_bytes // HALF_BYTES if of_floats else most_steps * len(of_groups)
+        )
         sum_shape = SumShape.holding(shapes, terms_a_row)
         self._accumulator = Accumulator(shapes, sum_shape, in_halves=True)
         self._rounder = Rounder(self._accumulator.sum_shape)
         self._sum_latency = self._accumulator.latency + self._rounder.latency
-        self.latency = (_GROUP_LATENCY if decoder else _FLOAT_LATENCY) + self._sum_latency
+        self.latency = max(self._group_latency, _FLOAT_LATENCY) + self._sum_latency
         super().__init__(
             {
                 "i": In(valid_only(step_layout(config))),
@@ -97,11 +99,18 @@ class DotProduct(Component):
         m.submodules.rounder = rounder = self._rounder
         wiring.connect(m, accumulator.o, rounder.i)
 
-        groups = self._groups(m)
-        group_terms = [term for group in groups for term in group.terms]
-        float_terms = []
+        groups = self._groups
+        if groups:
+            m.submodules.groups = groups
+            m.d.comb += [
+                groups.enable.eq(self.takes_groups),
+                groups.weights.eq(self.i.payload.decoded),
+                groups.x.eq(self.x),
+                groups.lend.eq(self.is_float),
+            ]
+        group_terms, float_terms = groups.terms if groups else [], []
         if self._config.float_formats:
-            float_terms = self._float_terms(m, next((g for g in groups if g.lent), None))
+            float_terms = self._float_terms(m, groups if groups and groups.lent else None)
         p = Pipeline(m, 0)
         p.stage("shared")
         for lane, sharers in enumerate(_paired(group_terms, float_terms)):
@@ -113,7 +122,7 @@ class DotProduct(Component):
         def with_terms(name: str, tag: Value | int) -> Value:
             tagged = self.i.valid & tag
             of_floats = delayed(m, f"float_{name}", tagged & self.is_float, _FLOAT_LATENCY)
-            of_groups = delayed(m, f"group_{name}", tagged & ~self.is_float, _GROUP_LATENCY)
+            of_groups = delayed(m, f"group_{name}", tagged & ~self.is_float, self._group_latency)
             return of_floats | of_groups
 
         m.d.comb += [
@@ -125,26 +134,6 @@ class DotProduct(Component):
             self.o.payload.ends_job.eq(delayed(m, "sum_ends_job", self.drained, self._sum_latency)),
         ]
         return m
-
-    def _groups(self, m: Module) -> list[GroupTerms]:
-        decoder = self._config.decoder
-        if decoder is None:
-            return []
-        groups = []
-        for number in range(decoder.groups):
-            multipliers = min(max(self._config.lane_multipliers - GROUP * number, 0), GROUP)
-            lent = 0 if number else min(multipliers, self._config.float_lanes)
-            group = GroupTerms(decoder, self._bias, multipliers, lent)
-            m.submodules[f"group{number}"] = group
-            m.d.comb += [
-                group.enable.eq(self.takes_groups),
-                group.weights.eq(self.i.payload.decoded.group[number]),
-                group.x.eq(Cat(self.x.q[GROUP * number + lane] for lane in range(GROUP))),
-                group.dx.eq(self.x.scale),
-                group.lend.eq(self.is_float),
-            ]
-            groups.append(group)
-        return groups
 
     def _float_terms(self, m: Module, lender: GroupTerms | None) -> list[Struct]:
         """The terms of a step of floats, a cycle short of `_FLOAT_LATENCY`; else zero."""

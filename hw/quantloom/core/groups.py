@@ -1,66 +1,66 @@
-"""The terms of one group of 16 block weights."""
+"""From a step of block weights and its inputs to its terms."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
 
-from amaranth import Cat, Module, Mux, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
-from amaranth.utils import exact_log2
+from amaranth.utils import ceil_log2, exact_log2
 
 from quantloom.arith.digits import dot_by_digits
 from quantloom.arith.tree import adder_tree
-from quantloom.core.buffer import SCALE_BITS
-from quantloom.core.scaling import Bounds, Scaler
-from quantloom.decode import DecoderConfig
+from quantloom.core.buffer import activations_layout
+from quantloom.core.config import CoreConfig
+from quantloom.core.paces import Part
+from quantloom.core.scaling import Bounds, Scaler, largest_part
+from quantloom.core.steps import BlockSteps, factor_name
 from quantloom.formats import GROUP
-from quantloom.lib.logic import Struct
+from quantloom.lib.logic import Struct, one_of, resize
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
 
 FLOAT_FACTOR_BITS = 15
 """Holds a float's significand with its share of the fine shift."""
-_DOT_STAGES = 2 + exact_log2(GROUP)
-"""The products, a copy of them, and their tree."""
+_DOT_STAGES = 1 + 2 + exact_log2(GROUP)
+"""The factors, the products, a copy of them, and their tree."""
 
-
-def term_bounds(decoder: DecoderConfig, bias: int) -> list[Bounds]:
-    """Return the bounds of a group's terms: the scaled weights, then any minimum."""
-    kinds = [Bounds.of_weights, *([Bounds.of_minimums] if decoder.has_minimum else [])]
-    return [bounds(decoder.formats, bias) for bounds in kinds]
+_Rows = Mapping[tuple[int, int], Mapping[Part, int]]
+"""What a term adds up, by place value and by side: exclusive parts, with their largest values."""
 
 
 class GroupTerms(Component):
-    """`LATENCY` cycles after `weights`, `x` and `dx`, `terms` add up to their dot product.
+    """`latency` cycles after `weights` and `x`, `terms` add up to their dot product.
 
     The terms' exponents have that `bias`, and they are zero unless `enable`. The first
-    `multipliers` lanes have one, which must be all or at most half; the others only add. While
-    `lend`, the first `lent` multiply `lent_factors`, and give `lent_products` three cycles later.
+    `lane_multipliers` lanes have one, and the others only add. While `lend`, the first `lent`
+    multiply `lent_factors`, and give `lent_products` three cycles later.
     """
-
-    LATENCY = 1 + _DOT_STAGES + Scaler.LATENCY
 
     enable: Signal
     weights: Struct
     x: Struct
-    dx: Signal
     lend: Signal
     lent_factors: Struct
     lent_products: Struct
 
-    def __init__(self, decoder: DecoderConfig, bias: int, multipliers: int, lent: int) -> None:
-        self._decoder = decoder
-        self._multipliers = multipliers
-        self.lent = lent
-        self._scalers = [Scaler(bounds, _DOT_STAGES) for bounds in term_bounds(decoder, bias)]
-        layouts = {f"term{n}": s.term.shape() for n, s in enumerate(self._scalers)}
+    def __init__(self, config: CoreConfig, steps: BlockSteps, bias: int) -> None:
+        self._steps, self._multipliers = steps, config.lane_multipliers
+        self.lent = lent = min(self._multipliers, config.float_lanes)
+        self._rows = [_rows(steps, term) for term in range(len(steps.terms))]
+        mixes = any(len(parts) > 1 for parts in steps.parts)
+        self._sum_stages = _DOT_STAGES + mixes * (1 + ceil_log2(max(map(len, self._rows))))
+        self._scalers = [Scaler(Bounds.of(t, bias), self._sum_stages - 1) for t in steps.terms]
+        self.shapes = [scaler.shape for scaler in self._scalers]
+        self.latency = self._sum_stages + Scaler.LATENCY
+        layouts = {f"term{n}": shape.layout for n, shape in enumerate(self.shapes)}
         super().__init__(
             {
                 "enable": In(1),
-                "weights": In(decoder.group_layout),
-                "x": In(data.ArrayLayout(signed(8), GROUP)),
-                "dx": In(SCALE_BITS),
+                "weights": In(steps.schedule.layout),
+                "x": In(activations_layout(config)),
                 "lend": In(1),
                 "lent_factors": In(data.ArrayLayout(data.ArrayLayout(FLOAT_FACTOR_BITS, 2), lent)),
                 "lent_products": Out(data.ArrayLayout(2 * FLOAT_FACTOR_BITS, lent)),
@@ -71,71 +71,107 @@ class GroupTerms(Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        p = Pipeline(m, 0)
-        weights = self.weights
-
-        p.stage("factors")
-        factors = []
-        for lane in range(self._multipliers):
-            q, x = weights.q[lane], self.x[lane]
-            if lane < self.lent:
-                a, b = self.lent_factors[lane]
-                q, x = Mux(self.lend, a, q), Mux(self.lend, b, x)
-            factors.append((p.reg(f"q{lane}", q), p.reg(f"x{lane}", x)))
-        scale = p.reg("scale", _scale(weights.d, weights.d.negative, weights.k, weights.sc))
-        minimum = p.reg("minimum", _scale(weights.dmin, ~weights.dmin.negative, 0, weights.m))
-        finite, dx = p.reg("finite", weights.finite), p.reg("dx", self.dx)
-
-        parts = [("scale", scale, self._dot(m, p, factors))]
-
-        p.stage("scaling")
-        if self._decoder.has_minimum:
-            inputs = Pipeline(m, 0)
-            total = adder_tree(inputs, [self.x[lane] for lane in range(GROUP)], "inputs")
-            while inputs.latency < p.latency:
-                inputs.stage(f"inputs{inputs.latency + 1}")
-            parts.append(("minimum", minimum, inputs.carry(total)))
-        for (name, factor, dot), scaler, term in zip(parts, self._scalers, self.terms, strict=True):
-            m.submodules[name] = scaler
+        weights, scales = self.weights, self.x.scale
+        used = sorted({part for parts in self._steps.parts for part in parts})
+        parts = {part: self._part(m, part) for part in used}
+        for n, (scaler, term) in enumerate(zip(self._scalers, self.terms, strict=True)):
+            m.submodules[f"scaler{n}"] = scaler
+            p, scale = Pipeline(m, 0), weights[f"scale{n}"]
+            p.stage(f"factors{n}")
+            factors = {
+                "negative": scale.negative,
+                "significand": scale.significand,
+                "exponent": scale.exponent + weights[f"k{n}"],
+                "finite": scale.finite,
+                "integer": weights[f"integer{n}"],
+                "dx": Mux(weights[f"far{n}"], scales[-1], scales[0]) if n else scales[0],
+            }
             m.d.comb += [
+                *(getattr(scaler, name).eq(p.reg(name, value)) for name, value in factors.items()),
+                scaler.dot.eq(self._sum(m, n, parts)),
                 scaler.enable.eq(self.enable),
-                scaler.negative.eq(factor.negative),
-                scaler.significand.eq(factor.significand),
-                scaler.exponent.eq(factor.exponent),
-                scaler.integer.eq(factor.integer),
-                scaler.dot.eq(dot),
-                scaler.dx.eq(dx),
-                scaler.finite.eq(finite),
                 term.eq(scaler.term),
             ]
         return m
 
-    def _dot(self, m: Module, p: Pipeline, factors: Sequence[tuple[Value, Value]]) -> Value:
-        """`sum(q * x)` of all lanes, given the registered factors of those that multiply."""
-        q, x = self.weights.q, self.x
-        sums = []
-        if factors:
+    def _part(self, m: Module, part: Part) -> Value:
+        """One slot's sum, `_DOT_STAGES` after its inputs."""
+        p, name, first = Pipeline(m, 0), f"{part.kind}{part.slot}", GROUP * part.slot
+        x = [self.x.q[first + lane] for lane in range(GROUP)]
+        if part.kind == "inputs":
+            return p.delay(adder_tree(p, x, name), _DOT_STAGES, name)
+
+        slot, q = self._steps.slots[part.slot], self.weights[f"q{part.slot}"]
+        multipliers, sums = min(max(self._multipliers - first, 0), GROUP), []
+        if multipliers:
+            p.stage(f"{name}_factors")
+            factors = []
+            for lane in range(multipliers):
+                a, b = q[lane] - slot.zero if slot.zero else q[lane], x[lane]
+                if first + lane < self.lent:
+                    lent_a, lent_b = self.lent_factors[lane]
+                    a, b = Mux(self.lend, lent_a, a), Mux(self.lend, lent_b, b)
+                factors.append((p.reg(f"q{lane}", a), p.reg(f"x{lane}", b)))
             products = p.multiply(factors)
-            m.d.comb += [self.lent_products[n].eq(products[n]) for n in range(self.lent)]
-            bits = len(q[0]) + len(x[0])
-            total = adder_tree(p, [product[:bits].as_signed() for product in products], "dot")
-            if len(factors) == GROUP:
+            if not first:
+                m.d.comb += [self.lent_products[n].eq(products[n]) for n in range(self.lent)]
+            bits = len(q[0]) + bool(slot.zero) + len(x[0])
+            total = adder_tree(p, [product[:bits].as_signed() for product in products], name)
+            if multipliers == GROUP:
                 return total
-            sums.append(p.delay(total, _DOT_STAGES, "waiting"))
+            sums.append(p.delay(total, _DOT_STAGES - 1, f"{name}_waiting"))
+        others = [(q[lane], x[lane]) for lane in range(multipliers, GROUP)]
+        sums += dot_by_digits(m, others, slot.q, slot.zero, _DOT_STAGES - 1)
+        p.stage(name)
+        return p.reg("value", reduce(add, sums), _holding(largest_part(slot.q, part)))
+
+    def _sum(self, m: Module, term: int, parts: Mapping[Part, Value]) -> Value:
+        """That term's parts times their factors, `_sum_stages` after the inputs."""
+        own, name = self._steps.parts[term], f"term{term}"
+        p = Pipeline(m, 0)
+        factors = {part: Value.cast(self.weights[factor_name(term, part)]) for part in own}
         while p.latency < _DOT_STAGES:
-            p.stage(f"waiting{p.latency + 1}")
-        others = [(q[lane], x[lane]) for lane in range(len(factors), GROUP)]
-        sums += dot_by_digits(m, others, self._decoder.ranges.q, _DOT_STAGES)
-        p.stage("dot")
-        return p.reg("value", reduce(add, sums), self._scalers[0].dot.shape())
+            p.stage(f"{name}_waiting{p.latency}")
+        if len(own) == 1:  # A format without this term has a scale of zero for it.
+            return p.delay(parts[own[0]], self._sum_stages, name)
+
+        # Each bit of a factor is the reset pin of a row of registers.
+        p.stage(f"{name}_rows")
+        rows = []
+        for (place, side), choices in self._rows[term].items():
+            gates = [(p.carry(factors[part])[place], parts[part]) for part in choices]
+            largest = max(choices.values())
+            rows.append(
+                (place, largest, p.reg(f"{place}_{side}", one_of(gates), _holding(largest)))
+            )
+        while len(rows) > 1:
+            p.stage(f"{name}_sum{p.latency - _DOT_STAGES}")
+            rows = [_add_rows(p, str(n), rows[n : n + 2]) for n in range(0, len(rows), 2)]
+        place, _, total = rows[0]
+        return p.delay(total.shift_left(place), self._sum_stages, name)
 
 
-def _scale(d: Struct, negative: Value, k: Value | int, integer: Value) -> Struct:
-    fields = {
-        "negative": negative,
-        "significand": d.significand,
-        "exponent": d.exponent + k,
-        "integer": integer,
-    }
-    layout = data.StructLayout({name: value.shape() for name, value in fields.items()})
-    return data.View(layout, Cat(fields.values()))
+def _rows(steps: BlockSteps, term: int) -> _Rows:
+    rows: dict[tuple[int, int], dict[Part, int]] = defaultdict(dict)
+    for format, spec in steps.terms[term]:
+        for part, factor in spec.parts:
+            for place in range(factor.bounds()[-1].bit_length()):
+                row = rows[place, part.slot % 2]
+                row[part] = max(row.get(part, 0), largest_part(format.ranges.q, part))
+    return dict(sorted(rows.items()))
+
+
+def _add_rows(
+    p: Pipeline, name: str, rows: Sequence[tuple[int, int, Value]]
+) -> tuple[int, int, Value]:
+    """Add one or two rows, each a place value, a largest magnitude and a number."""
+    (place, largest, total), *others = rows
+    for higher, other_largest, other in others:
+        shift = higher - place
+        largest += other_largest << shift
+        total = Cat(resize(total, shift), total.shift_right(shift) + other)
+    return place, largest, p.reg(name, total.as_signed(), _holding(largest))
+
+
+def _holding(largest: int) -> Shape:
+    return Shape.cast(range(-largest, largest + 1))

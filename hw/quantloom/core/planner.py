@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from quantloom.core.config import INPUT_BLOCK, MAX_ROWS, CoreConfig
-from quantloom.formats import FloatFormat
+from quantloom.formats import BlockFormat, FloatFormat
 from quantloom.formats.description import CODE_BITS
 from quantloom.lib.unit import Component
 
@@ -36,7 +36,10 @@ def job_layout(config: CoreConfig) -> data.StructLayout:
 
 
 def plan_layout(config: CoreConfig) -> data.StructLayout:
-    """Return the fields of a job with what the planner adds. Sizes are those of all its weights."""
+    """Return the fields of a job with what the planner adds. Sizes are those of all its weights.
+
+    `width` is the place of its steps' width among the core's.
+    """
     blocks = {
         each: MAX_ROWS * (config.max_columns(each) // each.weights) for each in config.formats
     }
@@ -45,6 +48,7 @@ def plan_layout(config: CoreConfig) -> data.StructLayout:
             "job": job_layout(config),
             "refusal": Refusal,
             "is_float": 1,
+            "width": (len(config.step_widths) - 1).bit_length(),
             "blocks": max(blocks.values()).bit_length(),
             "bytes": max(count * each.bytes for each, count in blocks.items()).bit_length(),
         }
@@ -63,7 +67,7 @@ class Planner(Component):
 
     def __init__(self, config: CoreConfig) -> None:
         self._config = config
-        self._column_bits = config.buffer_bytes.bit_length()
+        self._column_bits = exact_log2(config.buffer_bytes)
         self._size_bits = max(2, *(each.bytes for each in config.formats)).bit_length()
         self.latency = 2 + self._column_bits + 1 + self._size_bits
         super().__init__(
@@ -83,7 +87,7 @@ class Planner(Component):
         known = Signal(reset_less=True)
         block_weights = Signal(range(max(f.weights for f in config.formats) + 1), reset_less=True)
         block_bytes = Signal(self._size_bits)
-        m.d.sync += [known.eq(0), plan.is_float.eq(0), block_weights.eq(0)]
+        m.d.sync += [known.eq(0), plan.is_float.eq(0), plan.width.eq(0), block_weights.eq(0)]
         with m.Switch(job.format):
             for format in config.formats:
                 with m.Case(format.code):
@@ -93,6 +97,9 @@ class Planner(Component):
                         plan.is_float.eq(isinstance(format, FloatFormat)),
                         block_weights.eq(format.weights),
                     ]
+                    if config.steps and isinstance(format, BlockFormat):
+                        width = config.step_widths.index(config.steps.widths[format])
+                        m.d.sync += plan.width.eq(width)
 
         # Read from the top: the columns, a zero while the last quotient bit is used, the bytes.
         digits = Signal(self._size_bits + 1 + self._column_bits, reset_less=True)
@@ -123,7 +130,9 @@ class Planner(Component):
                 m.d.sync += [
                     digits.eq(Cat(block_bytes, Const(0, 1), job.columns)),
                     digits_left.eq(len(digits) - 1),
-                    Cat(remainder, quotient_bit, plan.blocks, plan.bytes).eq(0),
+                    # The top bit alone is less than any block, in a row that the buffer holds.
+                    remainder.eq(job.columns[-1]),
+                    Cat(quotient_bit, plan.blocks, plan.bytes).eq(0),
                 ]
                 m.next = "count blocks"
             with m.State("count blocks"):  # rows * (columns / block_weights)

@@ -1,24 +1,23 @@
 """Turns a group's integer dot product into a term, by its scales."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from amaranth import Cat, Const, Module, Signal, Value, signed
 from amaranth.lib.wiring import In, Out
 
-from quantloom.arith.floats import FP16, OperandShape
+from quantloom.arith.floats import FP16
 from quantloom.arith.term import CHUNK, FINE_BITS, Term, TermShape
-from quantloom.formats import GROUP, BlockFormat
+from quantloom.core.paces import INPUT_SCALE, LARGEST_INPUT_SUM, Part, TermSpec, reach
+from quantloom.formats import BlockFormat
 from quantloom.lib.logic import Struct, gated
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
 
-INPUT_SCALE = OperandShape([FP16])
-
 _DSP_BITS = 18
 _LUT_PRODUCT_BITS = 2
 """A factor this narrow is cheaper as an adder than as a DSP."""
-_LARGEST_INPUT_SUM = GROUP * 128
 
 
 @dataclass(frozen=True)
@@ -31,45 +30,28 @@ class Bounds:
     shape: TermShape
 
     @classmethod
-    def of_weights(cls, formats: Sequence[BlockFormat], bias: int) -> "Bounds":
-        """Bounds of `2^k * d * sc * sum(q * qx)`, as terms with that bias."""
-        ranges = [each.ranges for each in formats]
-        return cls(
-            max(r.d_significand[-1] for r in ranges),
-            max(_reach(r.sc) for r in ranges),
-            max(_reach(r.q) for r in ranges) * _LARGEST_INPUT_SUM,
-            _term_shape(
-                max(r.d_significand[-1] * _reach(r.sc_q) for r in ranges),
-                [f.ranges.d_exponent[end] + f.k for f in formats for end in (0, -1)],
-                bias,
-            ),
-        )
-
-    @classmethod
-    def of_minimums(cls, formats: Sequence[BlockFormat], bias: int) -> "Bounds":
-        """Bounds of `dmin * m * sum(qx)`, as terms with that bias."""
-        ranges = [each.ranges for each in formats]
-        return cls(
-            max(r.dmin_significand[-1] for r in ranges),
-            max(_reach(r.m) for r in ranges),
-            _LARGEST_INPUT_SUM,
-            _term_shape(
-                max(r.dmin_significand[-1] * _reach(r.m) for r in ranges),
-                [r.dmin_exponent[end] for r in ranges for end in (0, -1)],
-                bias,
-            ),
-        )
+    def of(cls, terms: Sequence[tuple[BlockFormat, TermSpec]], bias: int) -> "Bounds":
+        """Bounds of all these, as terms with that bias."""
+        dx = INPUT_SCALE.value_shape
+        factors = {
+            (
+                term.scale.significand.bounds()[-1],
+                reach(term.integer.bounds()),
+                sum(f.bounds()[-1] * largest_part(format.ranges.q, part) for part, f in term.parts),
+            )
+            for format, term in terms
+        }
+        largest = max(map(math.prod, factors)) * ((1 << dx.bits) - 1)
+        exponents = [t.scale.exponent.bounds()[end] + t.k for _, t in terms for end in (0, -1)]
+        low, high = min(exponents) + dx.low, max(exponents) + dx.high
+        significand, integer, dot = map(max, zip(*factors, strict=True))
+        shape = TermShape(max(1, largest.bit_length()), low, high, bias, prescaled=True)
+        return cls(significand, integer, dot, shape)
 
 
-def _reach(values: range) -> int:
-    return max(-values[0], values[-1])
-
-
-def _term_shape(largest_weight: int, exponents: list[int], bias: int) -> TermShape:
-    dx = INPUT_SCALE.value_shape
-    largest = largest_weight * _LARGEST_INPUT_SUM * ((1 << dx.bits) - 1)
-    low, high = min(exponents) + dx.low, max(exponents) + dx.high
-    return TermShape(max(1, largest.bit_length()), low, high, bias, prescaled=True)
+def largest_part(q: range, part: Part) -> int:
+    """Return the largest magnitude of a slot's sum, for weights in that range."""
+    return LARGEST_INPUT_SUM * (reach(q) if part.kind == "dot" else 1)
 
 
 class Scaler(Component):
@@ -92,7 +74,7 @@ class Scaler(Component):
     term: Term
 
     def __init__(self, bounds: Bounds, lead: int) -> None:
-        self._bounds, self._lead = bounds, lead
+        self._bounds, self._lead, self.shape = bounds, lead, bounds.shape
         dx = INPUT_SCALE.value_shape
         exponents = range(min(-1, bounds.shape.low - dx.low), bounds.shape.high - dx.high + 1)
         super().__init__(

@@ -5,19 +5,19 @@ from amaranth.lib import data, stream
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from quantloom.core.buffer import SCALE_BITS, ActivationBuffer, buffer_write_layout
+from quantloom.core.buffer import SCALE_BITS, buffer_write_layout, read_latency
 from quantloom.core.config import HALF_BYTES, INPUT_BLOCK, CoreConfig
 from quantloom.core.cutter import Cutter
 from quantloom.core.dot import step_layout
 from quantloom.core.planner import plan_layout
 from quantloom.decode import DecoderPipeline
 from quantloom.lib.counters import Countdown
-from quantloom.lib.logic import Struct, gated, valid_only
-from quantloom.lib.pipeline import Pipeline, delayed
+from quantloom.lib.logic import Struct, gated, select, valid_only
+from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
 
 _SET_UP_CYCLES = 3
-"""For the row's last byte, the counters' start values, and the counters themselves."""
+"""For the row's length, the counters' start values, and the counters themselves."""
 
 
 def word_stream(config: CoreConfig) -> stream.Signature:
@@ -46,8 +46,9 @@ class Sequencer(Component):
 
     def __init__(self, config: CoreConfig) -> None:
         self._config = config
-        self._decoder = DecoderPipeline(config.decoder) if config.decoder else None
-        self.latency = self._decoder.latency if self._decoder else Cutter.LATENCY
+        self._reading = read_latency(config)
+        self._decoder = config.steps and DecoderPipeline(config.steps.schedule, self._reading)
+        self.latency = self._decoder.latency if self._decoder else self._reading
         write = buffer_write_layout(config)
         super().__init__(
             {
@@ -73,32 +74,41 @@ class Sequencer(Component):
         m.submodules.cutter = cutter = Cutter(config.bus_bytes, granule)
         plan = Signal.like(self.plan.payload, reset_less=True)
         job = plan.job
-        is_float = plan.is_float if config.decoder else Const(1)
+        is_mixed = config.decoder and config.float_lanes
+        is_float = plan.is_float if is_mixed else Const(bool(config.float_lanes))
         m.d.comb += self.running.eq(plan)
 
         restart, start_decoder, loading = Signal(), Signal(), Signal()
         loaded_scale, loaded_word, float_step = Signal(), Signal(), Signal()
-        group_step = self._decode(m, plan, start_decoder)
+        on_groups = Signal()
+        group_step = self._decode(m, plan, start_decoder, on_groups)
 
         # A row of the buffer has a byte for each block weight, or two for each float.
-        final_byte = Signal(exact_log2(config.buffer_bytes), reset_less=True)
-        m.d.sync += final_byte.eq(Mux(is_float, Cat(1, job.columns - 1), job.columns - 1))
-        word_bits, step_bits = exact_log2(config.bus_bytes), exact_log2(config.lanes)
-        words = Countdown(m, "words", final_byte[word_bits:], loaded_word | float_step, restart)
-        steps = Countdown(m, "steps", final_byte[step_bits:], group_step, restart)
+        word_bits, widths = exact_log2(config.bus_bytes), config.step_widths
+        row_bytes = Mux(is_float, Cat(0, job.columns), job.columns)[: len(job.columns)]
+        row_words = Signal(len(row_bytes) - word_bits, reset_less=True)
+        row_steps = Signal(len(row_bytes) - exact_log2(widths[0]), reset_less=True)
+        step_words = Signal(range(widths[-1] // config.bus_bytes + 1), reset_less=True)
+        # A float row that does not fill its last word leaves the rest of it to the next row.
+        tail = Cat(0, job.columns)[:word_bits] if config.float_lanes else Const(0, word_bits)
+        m.d.sync += [
+            row_words.eq(row_bytes[word_bits:] + tail.any()),
+            row_steps.eq(select(plan.width, [job.columns[exact_log2(w) :] for w in widths])),
+            step_words.eq(select(plan.width, [Const(w // config.bus_bytes) for w in widths])),
+        ]
+        words = Countdown(m, "words", row_words, loaded_word | float_step, restart)
+        steps = Countdown(m, "steps", row_steps, group_step, restart)
         ends_vector = loaded_word & words.last
         ends_row = (float_step & words.last) | (group_step & steps.last)
-        rows = Countdown(m, "rows", (job.rows - 1)[: len(job.rows)], ends_row, restart)
+        rows = Countdown(m, "rows", job.rows, ends_row, restart)
         ends_job = ends_row & rows.last
 
         address = Signal.like(self.address, reset_less=True)
         with m.If(restart | ends_vector | ends_row):
             m.d.sync += address.eq(0)
         with m.Elif(loaded_word | float_step | group_step):
-            m.d.sync += address.eq(address + Mux(group_step, config.lanes // config.bus_bytes, 1))
+            m.d.sync += address.eq(address + Mux(group_step, step_words, 1))
 
-        # A float row that does not fill its last word leaves the rest of it to the next row.
-        tail = Cat(0, job.columns)[:word_bits]
         has_tail = Signal(reset_less=True)
         m.d.sync += has_tail.eq(tail.any())
         short_length = Signal(word_bits, reset_less=True)
@@ -106,6 +116,18 @@ class Sequencer(Component):
         scale_due = Signal(reset_less=True)
         setting_up = Signal(_SET_UP_CYCLES, reset_less=True)  # one-hot
         m.d.sync += setting_up.eq(Cat(self.plan.ready, setting_up))
+
+        block_bits = exact_log2(INPUT_BLOCK) - word_bits
+
+        def go_on() -> None:
+            m.d.sync += short_length.eq(job.offset)
+            if config.float_lanes:
+                with m.If(is_float):
+                    m.next = "skip offset"
+            if config.decoder:
+                with m.If(~is_float):
+                    m.d.sync += on_groups.eq(1)
+                    m.next = "groups"
 
         with m.FSM():
             with m.State("idle"):
@@ -116,36 +138,33 @@ class Sequencer(Component):
             with m.State("set up"):
                 m.d.comb += restart.eq(1)
                 m.d.sync += [vector.eq(1), scale_due.eq(~is_float), short_length.eq(HALF_BYTES)]
+                # The decoder gets ready while the inputs load.
+                m.d.comb += start_decoder.eq(setting_up[0] & ~is_float)
                 with m.If(~setting_up[:-1].any()):
                     with m.If(job.reuse):
-                        m.next = "loaded"
+                        go_on()
                     with m.Else():
                         m.next = "load"
             with m.State("load"):
+                # A block's scale goes with the last word before it, if it lies in that word.
+                ends_block = ~is_float & ~scale_due & address[:block_bits].all()
                 m.d.comb += [
                     loading.eq(1),
                     cutter.wanted.eq(1),
                     cutter.short.eq(scale_due),
+                    cutter.skip.eq(ends_block & cutter.has_spare),
                     cutter.flush.eq(ends_vector),
-                    loaded_scale.eq(cutter.taken & scale_due),
+                    loaded_scale.eq(cutter.taken & (scale_due | cutter.skip)),
                     loaded_word.eq(cutter.taken & ~scale_due),
                 ]
-                ends_block = address[: exact_log2(INPUT_BLOCK) - word_bits].all()
                 with m.If(cutter.taken):
-                    m.d.sync += scale_due.eq(~is_float & ~scale_due & ends_block)
+                    m.d.sync += scale_due.eq(
+                        ends_block & ~cutter.has_spare | ends_vector & ~is_float
+                    )
                 with m.If(ends_vector):
                     m.d.sync += vector.eq(vector << 1)
                     with m.If(Cat(0, vector).bit_select(job.vectors, 1)):
-                        m.next = "loaded"
-            with m.State("loaded"):
-                m.d.sync += short_length.eq(job.offset)
-                if config.float_lanes:
-                    with m.If(is_float):
-                        m.next = "skip offset"
-                if config.decoder:
-                    with m.If(~is_float):
-                        m.d.comb += start_decoder.eq(1)
-                        m.next = "groups"
+                        go_on()
             if config.float_lanes:
                 with m.State("skip offset"):
                     m.d.comb += [cutter.wanted.eq(1), cutter.short.eq(1)]
@@ -163,6 +182,7 @@ class Sequencer(Component):
             if config.decoder:
                 with m.State("groups"):
                     with m.If(ends_job):
+                        m.d.sync += on_groups.eq(0)
                         m.next = "drain"
             with m.State("drain"):
                 with m.If(self.drained):
@@ -184,7 +204,7 @@ class Sequencer(Component):
         # What was taken from the cutter shows up at the same time as what the buffers read.
         p = Pipeline(m, float_step | group_step)
         p.stage("cut")
-        p.stage("step")
+        p.stage("piece")
 
         def late(name: str, value: Value) -> Signal:
             early = Signal(len(value), name=name)
@@ -192,23 +212,27 @@ class Sequencer(Component):
             return p.reg(name, p.carry(early))
 
         scale = Signal(SCALE_BITS, reset_less=True)
+        cut_scale = p.reg("scale", cutter.last_half)
         with m.If(late("loaded_scale", loaded_scale)):
-            m.d.sync += scale.eq(cutter.piece)
-        used = Cat(~cutter.short | (tail > HALF_BYTES * n) for n in range(config.float_lanes))
+            m.d.sync += scale.eq(cut_scale)
         m.d.comb += [
             self.write_vector.eq(late("written", gated(loaded_word, vector))),
             self.write.address.eq(late("address", address)),
             self.write.word.eq(cutter.piece),
             self.write.scale.eq(scale),
+        ]
+        floats = p.delay(cutter.piece, self._reading, "step")
+        used = Cat(~cutter.short | (tail > HALF_BYTES * n) for n in range(config.float_lanes))
+        m.d.comb += [
             self.o.valid.eq(p.valid),
-            self.o.payload.floats.eq(cutter.piece),
+            self.o.payload.floats.eq(floats),
             self.o.payload.used.eq(late("used", used)),
             self.o.payload.ends_row.eq(late("ends_row", ends_row)),
             self.o.payload.ends_job.eq(late("ends_job", ends_job)),
         ]
         return m
 
-    def _decode(self, m: Module, plan: Struct, start: Value) -> Value:
+    def _decode(self, m: Module, plan: Struct, start: Value, runs: Value) -> Value:
         """Hook up the decoder. Return the strobe on which the buffers are read for its steps."""
         if self._decoder is None:
             return Const(0)
@@ -219,11 +243,11 @@ class Sequencer(Component):
             decoder.job.payload.format.eq(plan.job.format),
             decoder.job.payload.offset.eq(plan.job.offset),
             decoder.job.payload.blocks.eq(plan.blocks),
-            decoder.i.valid.eq(self.w.valid),
+            decoder.i.valid.eq(self.w.valid & runs),
             decoder.i.payload.eq(self.w.payload),
-            self.w.ready.eq(decoder.i.ready),
+            self.w.ready.eq(decoder.i.ready & runs),
             decoder.admit.eq(self.admit),
             self.working.eq(decoder.issued),
             self.o.payload.decoded.eq(decoder.o.payload),
         ]
-        return delayed(m, "decoding", decoder.issued, decoder.latency - ActivationBuffer.LATENCY)
+        return decoder.coming

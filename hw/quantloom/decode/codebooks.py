@@ -1,4 +1,4 @@
-"""The lanes' ROMs, for codebooks and packed digits alike.
+"""The ROMs, for codebooks and packed digits alike.
 
 A lane needs only its own column of a codebook, and the lane 8 further on mostly needs the same
 one. So each such pair of lanes shares one ROM with two ports, which holds levels, not values.
@@ -11,79 +11,96 @@ import numpy as np
 from amaranth import Module, Value
 
 from quantloom.decode.memories import rom
-from quantloom.decode.steps import Step
+from quantloom.decode.steps import Entry, Step
 from quantloom.formats import GROUP
-from quantloom.formats.expressions import Lookup, Table
+from quantloom.formats.expressions import Table
 from quantloom.formats.formulas import level_bits, levels
 
-_PREFERRED_ROWS = 2048
-"""A block RAM is 9 bits wide at this depth, which leaves room for several columns side by side."""
+_BLOCK_RAM_BITS = 18 * 1024
+_DEPTHS = (2048, 1024)
+"""Those at which a block RAM has two ports, and is wide enough for columns side by side."""
+
+_Key = tuple[Table, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
 class Shelf:
-    """Where a codebook's column lies in a ROM: from this row on, in these bits."""
+    """Where a codebook's columns lie in a ROM: side by side from this row and bit on.
+
+    One that is twice as deep as the ROM is `folded`: its second half lies so many bits further.
+    """
 
     row: int
-    bits: range
+    bit: int
+    folded: int
 
 
 class LaneRom:
-    """The columns that some lanes look up, packed largest first."""
+    """The columns that some ports look up."""
 
-    def __init__(self, entries: Iterable[Lookup]) -> None:
-        sizes: dict[tuple[Table, int], int] = {}
-        for entry in entries:
-            key = (entry.table, entry.column)
-            sizes[key] = max(sizes.get(key, 0), len(entry.values))
-        rows = max(min(sum(sizes.values()), _PREFERRED_ROWS), *sizes.values())
-        self.address_bits = (rows - 1).bit_length()
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        sizes: dict[_Key, int] = {}
+        for table, index, columns in entries:
+            sizes[table, columns] = max(sizes.get((table, columns), 0), 1 << len(index))
+        largest, needed = max(sizes.values()), 1 << (sum(sizes.values()) - 1).bit_length()
+        depths = [max(min(needed, depth), largest // 2) for depth in _DEPTHS]
+        depths.insert(0, max(depths[0], largest))
+        depth = min(depths, key=lambda depth: -(-depth * _pack(sizes, depth)[1] // _BLOCK_RAM_BITS))
+        self.address_bits = (depth - 1).bit_length()
+        self._shelves, self._width = _pack(sizes, depth)
 
-        # Sizes are powers of two, so each column starts at a multiple of its own.
-        stacks: list[list[tuple[Table, int]]] = []
-        for key in sorted(sizes, key=lambda key: (-sizes[key], level_bits(key[0]), key[1])):
-            room = (1 << self.address_bits) - sizes[key]
-            fitting = [stack for stack in stacks if sum(map(sizes.__getitem__, stack)) <= room]
-            if fitting:
-                min(fitting, key=lambda stack: abs(_width(stack) - level_bits(key[0]))).append(key)
-            else:
-                stacks.append([key])
+        self._words = np.zeros(depth, object)
+        for (table, columns), shelf in self._shelves.items():
+            found = np.searchsorted(levels(table), table.rows[: sizes[table, columns], columns])
+            places = level_bits(table) * np.arange(len(columns)).astype(object)
+            words = (found.astype(object) << places).sum(axis=1)
+            if shelf.folded:
+                words = words[:depth] | words[depth:] << shelf.folded
+            self._words[shelf.row : shelf.row + len(words)] |= words << shelf.bit
 
-        self._shelves: dict[tuple[Table, int], Shelf] = {}
-        self._words = np.zeros(1 << self.address_bits, object)
-        self._width = 0
-        for stack in stacks:
-            row = 0
-            for table, column in stack:
-                size, bits = sizes[table, column], level_bits(table)
-                self._shelves[table, column] = Shelf(row, range(self._width, self._width + bits))
-                found = np.searchsorted(levels(table), table.rows[:size, column])
-                self._words[row : row + size] |= found.astype(object) << self._width
-                row += size
-            self._width += _width(stack)
-
-    def shelf(self, entry: Lookup) -> Shelf:
-        """Where that lookup's column lies."""
-        return self._shelves[entry.table, entry.column]
+    def shelf(self, entry: Entry) -> Shelf:
+        """Where that entry's columns lie."""
+        return self._shelves[entry.table, entry.columns]
 
     def read(self, m: Module, name: str, addresses: Sequence[Value]) -> list[Value]:
         """Build the ROM, and give the word at each address a cycle later."""
-        return rom(m, name, self._words.tolist(), self._width, addresses)
+        rows = [address[: self.address_bits] for address in addresses]
+        return rom(m, name, self._words.tolist(), self._width, rows)
 
 
-def _width(stack: Sequence[tuple[Table, int]]) -> int:
-    return max(level_bits(table) for table, _ in stack)
+def _pack(sizes: dict[_Key, int], depth: int) -> tuple[dict[_Key, Shelf], int]:
+    """Stack the widest first, each where it first fits. Return the shelves and the ROM's width."""
+
+    def bits(key: _Key) -> int:
+        return level_bits(key[0]) * len(key[1])
+
+    def width(key: _Key) -> int:
+        return bits(key) * (2 if sizes[key] > depth else 1)
+
+    stacks: list[list[_Key]] = []
+    for key in sorted(sizes, key=lambda key: (-width(key), -sizes[key], key[1])):
+        fitting = (each for each in stacks if sum(map(sizes.__getitem__, [*each, key])) <= depth)
+        if not (stack := next(fitting, [])):
+            stacks.append(stack)
+        stack.append(key)
+
+    shelves, bit = {}, 0
+    for stack in stacks:
+        row = 0
+        # Sizes are powers of two, so in this order each starts at a multiple of its own.
+        for key in sorted(stack, key=sizes.__getitem__, reverse=True):
+            shelves[key] = Shelf(row, bit, width(key) - bits(key))
+            row += sizes[key]
+        bit += width(stack[0])
+    return shelves, bit
 
 
 def lane_roms(steps: Sequence[Step]) -> dict[tuple[int, ...], LaneRom]:
-    """The ROMs, by the lanes that read them."""
-    roms = {}
-    half = GROUP // 2
-    for first in (lane for lane in range(len(steps[0].lanes)) if lane % GROUP < half):
-        entries = {
-            lane: [entry for step in steps if (entry := step.lanes[lane].entry) is not None]
-            for lane in (first, first + half)
-        }
-        if lanes := tuple(lane for lane in entries if entries[lane]):
-            roms[lanes] = LaneRom(entry for lane in lanes for entry in entries[lane])
-    return roms
+    """The ROMs, by the ports that read them."""
+    pairs: dict[int, list[int]] = {}
+    for port in sorted({port for step in steps for port in step.entries}):
+        pairs.setdefault(port & ~(GROUP // 2), []).append(port)
+    return {
+        tuple(ports): LaneRom(s.entries[port] for port in ports for s in steps if port in s.entries)
+        for ports in pairs.values()
+    }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial, reduce
 from operator import xor
+from typing import Any
 
 from amaranth import Cat, Const, Module, Mux, Signal, Value
 from amaranth.lib import data
@@ -13,15 +14,17 @@ from quantloom.decode.control import StepTable, Switch
 from quantloom.decode.functions import Truth, arithmetic, small_truths
 from quantloom.decode.levels import NIBBLE, LevelTable, remainder, table_contents
 from quantloom.decode.placement import plan_windows
+from quantloom.decode.schedule import SCALE_PARTS, Schedule
 from quantloom.decode.sequencer import Sequencer
-from quantloom.decode.steps import Step, steps_of
+from quantloom.decode.steps import Step
 from quantloom.decode.windows import Rings, alignment_bits, shifted
 from quantloom.formats import GROUP
 from quantloom.formats.expressions import Bit, Number
-from quantloom.lib.pipeline import Pipeline
+from quantloom.formats.formulas import level_bits
+from quantloom.lib.pipeline import History, Pipeline, delayed
 
-Taps = tuple[tuple[int, int], ...]
-"""The bits of windows whose XOR is one bit of a block. With none, it is the constant 1."""
+Taps = tuple[tuple[int, int, int], ...]
+"""Whose XOR is one bit of a block: an age, a window and its bit. None give the constant 1."""
 
 _READ_STAGES = ("step", "control", "address", "row", "nibble", "window", "gather")
 _CODEBOOK_STAGES = ("lookup", "entry", "code")
@@ -38,16 +41,19 @@ def stages(config: DecoderConfig) -> tuple[str, ...]:
 class Datapath:
     """Builds the pipeline behind `sequencer` into `m`.
 
-    `payload` and `valid` are its last stage. `occupied` says that any stage holds a step, and
-    `loading` that none may be issued yet.
+    `payload` is its last stage, and `coming` says `notice` cycles ahead that it will hold weights.
+    `occupied` says that any stage holds a step, and `loading` that none may be issued yet.
     """
 
-    def __init__(self, m: Module, config: DecoderConfig, sequencer: Sequencer) -> None:
+    def __init__(self, m: Module, schedule: Schedule, sequencer: Sequencer, notice: int) -> None:
+        config = schedule.config
         self._m, self._config, self._sequencer = m, config, sequencer
-        self._steps = steps_of(config)
-        self._plan = plan_windows(self._steps, config.bus_bytes)
+        self._steps = schedule.steps
+        self._giving = [step for step in self._steps if step.lanes]
+        self._by_row = {step.row: step for step in self._steps}
+        self._plan = plan_windows(self._steps, config.bus_bytes, config.lanes)
         self._roms = lane_roms(self._steps)
-        self._q_bits = config.q_bits
+        self._q_bits = schedule.slots[0].shape.width
         self._tables = table_contents(self._steps, self._q_bits)
         self._table = StepTable(self._steps, sequencer.slot, sequencer.step)
         m.submodules.step_table = self._table
@@ -56,31 +62,37 @@ class Datapath:
         self._valids: list[Value] = []
         self.loading: Value = Const(0, 1)
 
-        windows = self._read_windows()
+        windows = History(m, "window", self._read_windows(), self._p.valid)
 
         self._stage("gather")
-        lanes = range(config.lanes)
+        lanes = range(GROUP * len(schedule.slots))
         codes = [self._gather_code(lane, windows) for lane in lanes]
-        scales = [self._gather_scales(group, windows) for group in range(config.groups)]
+        numbers = {name: self._gather_number(name, windows) for name in self._giving[0].numbers}
         if self._roms:
             codes = self._look_up(codes, windows)
 
         self._stage("level")
-        levels = self._read_levels(codes)
+        levels = self._read_levels(codes[: config.lanes])
 
         self._stage("group")
-        step = config.step_layout(Signal(config.step_layout.size, name="step"))
+        step = schedule.layout(Signal(schedule.layout.size, name="step"))
         for lane in lanes:
-            rest = remainder(self._steps, lane, self._tables, self._q_bits)
+            q = step[f"q{lane // GROUP}"][lane % GROUP]
+            tables, level = (self._tables, levels[lane]) if lane < len(levels) else ({}, 0)
+            rest = remainder(self._steps, lane, tables, len(q))
             code = self._p.carry(codes[lane])
-            logic = rest.build(self._table, self._rank, partial(Truth.of, code=code))
-            m.d.comb += step.group[lane // GROUP].q[lane % GROUP].eq(levels[lane] ^ logic)
-        for group, codes_by_name in enumerate(scales):
-            self._unpack_scales(group, codes_by_name, step.group[group])
+            m.d.comb += q.eq(
+                rest.build(self._table, self._rank, partial(Truth.of, code=code)) ^ level
+            )
+        for name, gathered in numbers.items():
+            self._unpack(name, self._p.carry(gathered), step[name])
         m.d.comb += step.last.eq(self._p.carry(sequencer.last))
         self.payload = self._p.reg("step", step)
-        self.valid = self._p.valid
         self.occupied = Cat(self._valids).any()
+
+        rank = self._p.latency - notice - 1
+        gives = self._table.number({step: bool(step.lanes) for step in self._steps}, 1, rank)
+        self.coming = delayed(m, "coming", self._valids[rank - 1] & gives, 1)
 
     def _stage(self, name: str) -> None:
         assert name == next(self._stages), "`stages` must list the stages as they are built"
@@ -92,14 +104,11 @@ class Datapath:
         """How many cycles after issue the newest stage's inputs are."""
         return self._p.latency - 1
 
-    def _read_windows(self) -> list[Value]:
+    def _read_windows(self) -> dict[int, Value]:
         m, p, config, sequencer = self._m, self._p, self._config, self._sequencer
-        shapes = self._plan.windows
-        views = [
-            {step: each.views[n] for step, each in self._plan.placements.items() if n in each.views}
-            for n in range(len(shapes))
-        ]
-        m.submodules.rings = rings = Rings(config, shapes)
+        plan, shapes, sharers = self._plan, self._plan.windows, self._plan.rings()
+        ring_of = {window: n for n, windows in enumerate(sharers) for window in windows}
+        m.submodules.rings = rings = Rings(config, [shapes[windows[0]] for windows in sharers])
         m.d.comb += [
             rings.restart.eq(sequencer.starting),
             rings.delay.eq(sequencer.delay),
@@ -116,8 +125,8 @@ class Datapath:
         aligned = alignment_bits(config)
         address_bits = aligned + len(base)
         tops = []
-        for n, seen in enumerate(views):
-            lasts = {step: view.last for step, view in seen.items()}
+        for n, windows in enumerate(sharers):
+            lasts = {step: view.last for w in windows for step, view in plan.views(w).items()}
             last = self._table.number(lasts, address_bits, self._rank)
             tops.append(p.reg(f"top{n}", Cat(last[:aligned], base + last[aligned:])[:address_bits]))
 
@@ -130,91 +139,105 @@ class Datapath:
         self._stage("nibble")
         rows = []
         for n, shape in enumerate(shapes):
-            row = rings.row(n)
+            row = rings.row(ring_of[n])
             if shape.is_nibbles:
-                nibbles = {step: view.nibble or 0 for step, view in views[n].items()}
+                nibbles = {step: view.nibble or 0 for step, view in plan.views(n).items()}
                 is_high = self._table.number(nibbles, 1, self._rank)
                 row = Mux(is_high, row[len(row) // 2 :], row[: len(row) // 2])
             rows.append(p.reg(f"row{n}", row))
 
         self._stage("window")
-        return [
-            p.reg(f"bits{n}", shifted(m, f"window{n}", row, p.carry(shift), shape))
-            for n, (row, shift, shape) in enumerate(zip(rows, shifts, shapes, strict=True))
-        ]
+        return {
+            n: p.reg(f"bits{n}", shifted(m, f"window{n}", row, p.carry(shifts[ring_of[n]]), shape))
+            for n, (row, shape) in enumerate(zip(rows, shapes, strict=True))
+        }
 
-    def _taps(self, step: Step, bits: Sequence[Bit]) -> list[Taps | None]:
-        return [tuple(self._plan.tap(step, place) for place in bit) or None for bit in bits]
+    def _taps(self, step: Step, bits: Sequence[Bit], age: int = 0) -> list[Taps | None]:
+        reading = self._by_row[step.row - age]
+        return [tuple((age, *self._plan.tap(reading, at)) for at in bit) or None for bit in bits]
 
-    def _gather(self, name: str, switch: Switch[Taps], windows: Sequence[Value]) -> Signal:
+    def _gather(self, name: str, switch: Switch[Taps], windows: History) -> Signal:
         def wire(taps: Taps) -> Value:
-            bits = [windows[window][place] for window, place in taps]
+            bits = [windows.at(age, window)[place] for age, window, place in taps]
             return reduce(xor, bits) if bits else Const(1, 1)
 
         return self._p.reg(name, switch.build(self._table, self._rank, wire))
 
-    def _gather_code(self, lane: int, windows: Sequence[Value]) -> Value:
+    def _code_bits(self, step: Step, lane: int) -> int:
+        """A lane's table sees a whole nibble, so none of that may be left unknown."""
+        has_table = self._tables and lane < self._config.lanes
+        return max(step.lanes[lane].formula.code_bits, NIBBLE if has_table else 0)
+
+    def _gather_code(self, lane: int, windows: History) -> Value:
         """The bits of a lane's code that come straight from the block, and zero for its level."""
         switch: Switch[Taps] = Switch()
-        for step in self._steps:
-            formula = step.lanes[lane]
-            sources = [*[None] * formula.level_bits, *self._taps(step, formula.inputs)]
-            # The table sees a whole nibble, so none of it may be left unknown.
-            switch.connect(step, sources + [None] * (NIBBLE - len(sources) if self._tables else 0))
+        for step in (step for step in self._giving if lane in step.lanes):
+            formula, age, _ = step.lanes[lane]
+            sources = [*[None] * formula.level_bits, *self._taps(step, formula.inputs, age)]
+            switch.connect(step, sources + [None] * (self._code_bits(step, lane) - len(sources)))
         return self._gather(f"code{lane}", switch, windows)
 
-    def _gather_scales(self, group: int, windows: Sequence[Value]) -> dict[str, Value]:
-        codes: dict[str, Value] = {}
-        for name in self._steps[0].scales[group]:
-            switch: Switch[Taps] = Switch()
-            for step in self._steps:
-                switch.connect(step, self._taps(step, step.scales[group][name].inputs))
-            codes[name] = self._gather(f"{name}{group}", switch, windows)
-        return codes
+    def _gather_number(self, name: str, windows: History) -> Value:
+        switch: Switch[Taps] = Switch()
+        for step in self._giving:
+            switch.connect(step, self._taps(step, step.numbers[name].inputs))
+        return self._gather(name, switch, windows)
 
-    def _look_up(self, codes: Sequence[Value], windows: Sequence[Value]) -> list[Value]:
-        """Complete the codes with the levels that the lanes' ROMs hold."""
+    def _look_up(self, codes: Sequence[Value], windows: History) -> list[Value]:
+        """Complete the codes with the levels that the ROMs hold."""
         p = self._p
+        roms = {port: rom for ports, rom in self._roms.items() for port in ports}
         addresses: dict[int, Value] = {}
-        levels: dict[int, Switch[int]] = {}
-        for lanes, rom in self._roms.items():
-            for lane in lanes:
-                address: Switch[Taps] = Switch()
-                levels[lane] = Switch()
-                for step in self._steps:
-                    formula, level = step.lanes[lane], []
-                    if (entry := formula.entry) is not None:
-                        shelf = rom.shelf(entry)
-                        upper = range(len(entry.index), rom.address_bits)
-                        row = [() if shelf.row >> place & 1 else None for place in upper]
-                        address.connect(step, [*self._taps(step, entry.index.bits), *row])
-                        level = list(shelf.bits)
-                    unused = max(formula.code_bits, NIBBLE) - len(level)
-                    levels[lane].connect(step, [*level, *[None] * unused])
-                addresses[lane] = self._gather(f"index{lane}", address, windows)
+        for port, rom in roms.items():
+            address: Switch[Taps] = Switch()
+            for step in (step for step in self._steps if port in step.entries):
+                entry = step.entries[port]
+                upper = range(len(entry.index), rom.address_bits)
+                row = [() if rom.shelf(entry).row >> place & 1 else None for place in upper]
+                address.connect(step, [*self._taps(step, entry.index.bits), *row])
+            addresses[port] = self._gather(f"index{port}", address, windows)
 
         self._stage("lookup")
-        words: dict[int, Value] = {}
-        for lanes, rom in self._roms.items():
-            found = rom.read(self._m, f"codebooks{lanes[0]}", [addresses[lane] for lane in lanes])
-            words.update(zip(lanes, found, strict=True))
+        found: dict[int, Value] = {}
+        for ports, rom in self._roms.items():
+            read = rom.read(self._m, f"codebooks{ports[0]}", [addresses[port] for port in ports])
+            found.update(zip(ports, read, strict=True))
 
         self._stage("entry")
-        words = {lane: p.reg(f"word{lane}", word) for lane, word in words.items()}
+        # The bit of the address that chooses between a folded shelf's halves goes on top.
+        held = {
+            port: p.reg(
+                f"word{port}", Cat(word, p.carry(addresses[port])[roms[port].address_bits :])
+            )
+            for port, word in found.items()
+        }
+        words = History(self._m, "word", held, p.valid)
+
+        def wire(source: tuple[int, int, int, int]) -> Value:
+            age, port, place, folded = source
+            word = words.at(age, port)
+            return Mux(word[-1], word[place + folded], word[place]) if folded else word[place]
 
         self._stage("code")
         complete: list[Value] = []
         for lane, direct in enumerate(codes):
-            code = p.carry(direct)
-            if lane in words:
-                level_bits = levels[lane].build(self._table, self._rank, words[lane].__getitem__)
-                code = (code | level_bits)[: len(code)]
+            levels: Switch[tuple[int, int, int, int]] = Switch()
+            for step in (step for step in self._giving if lane in step.lanes):
+                formula, age, port = step.lanes[lane]
+                level = []
+                if formula.entry is not None:
+                    entry = self._by_row[step.row - age].entries[port]
+                    shelf, bits = roms[port].shelf(entry), level_bits(entry.table)
+                    first = shelf.bit + bits * entry.columns.index(formula.entry.column)
+                    level = [(age, port, first + bit, shelf.folded) for bit in range(bits)]
+                levels.connect(step, [*level, *[None] * (self._code_bits(step, lane) - len(level))])
+            code = p.carry(direct) | levels.build(self._table, self._rank, wire)
             complete.append(p.reg(f"lane{lane}", code))
         return complete
 
     def _read_levels(self, codes: Sequence[Value]) -> list[Value]:
         if not self._tables:
-            return [Const(0, self._q_bits)] * len(codes)
+            return []
         m, sequencer = self._m, self._sequencer
         distinct = sorted(set(self._tables.values()))
         choices = {step: distinct.index(self._tables[step.format]) for step in self._steps}
@@ -227,25 +250,13 @@ class Datapath:
         self.loading = table.loading
         return [Value.cast(table.values[lane]) for lane in range(len(codes))]
 
-    def _unpack_scales(
-        self, group: int, codes: dict[str, Value], o: "data.View[data.StructLayout]"
-    ) -> None:
-        d_finite, dmin_finite = Signal(name=f"d_finite{group}"), Signal(name=f"dmin_finite{group}")
-        outputs = {
-            "sc": [o.sc],
-            "m": [o.m],
-            "d": [o.d.significand, o.d.exponent, o.d.negative, d_finite],
-            "dmin": [o.dmin.significand, o.dmin.exponent, o.dmin.negative, dmin_finite],
-        }
-        for name, parts in outputs.items():
-            code = self._p.carry(codes[name])
-            for part, output in enumerate(parts):
-                functions = {step: step.scales[group][name].functions[part] for step in self._steps}
-                self._m.d.comb += output.eq(
-                    self._apply(f"{name}{group}", functions, code, len(output))
-                )
-        k = self._table.number({step: step.format.k for step in self._steps}, len(o.k), self._rank)
-        self._m.d.comb += [o.k.eq(k), o.finite.eq(d_finite & dmin_finite)]
+    def _unpack(self, name: str, code: Value, number: Any) -> None:
+        parts = (
+            [number[part] for part in SCALE_PARTS] if isinstance(number, data.View) else [number]
+        )
+        for part, output in enumerate(parts):
+            functions = {step: step.numbers[name].functions[part] for step in self._giving}
+            self._m.d.comb += output.eq(self._apply(name, functions, code, len(output)))
 
     def _apply(self, name: str, functions: dict[Step, Number], code: Value, width: int) -> Value:
         """Each step's own function of `code`."""

@@ -8,10 +8,11 @@ from amaranth.lib.wiring import In, Out
 
 from quantloom.decode.config import DecoderConfig
 from quantloom.decode.datapath import Datapath, stages
+from quantloom.decode.schedule import Schedule
 from quantloom.decode.sequencer import Sequencer
 from quantloom.formats import is_shipped
 from quantloom.formats.reference import reference_page
-from quantloom.lib.pipeline import CreditFifo
+from quantloom.lib.pipeline import CreditFifo, delayed
 from quantloom.lib.unit import EVERYTHING, Component, Saving, Unit
 
 
@@ -20,7 +21,8 @@ class DecoderPipeline(Component):
 
     Each `job` takes from `i` exactly the words that hold its bytes. A job of no blocks, or in a
     format that is not built in, takes none, and `refused` is high two cycles after it. A step
-    starts only in a cycle with `admit`, raises `issued` then, and is on `o` after `latency` more.
+    starts only in a cycle with `admit`, raises `issued` then, and is on `o` after `latency` more,
+    unless it only reads ahead. `coming` is high `notice` cycles before `o.valid`.
 
     The next job is taken once the last step has started, or, if its format differs, has left.
     """
@@ -29,11 +31,12 @@ class DecoderPipeline(Component):
     i: stream.Interface
     admit: Signal
     issued: Signal
+    coming: Signal
     refused: Signal
     o: stream.Interface
 
-    def __init__(self, config: DecoderConfig) -> None:
-        self.config = config
+    def __init__(self, schedule: Schedule, notice: int = 1) -> None:
+        self._schedule, self._notice, config = schedule, notice, schedule.config
         self.latency = len(stages(config))
         super().__init__(
             {
@@ -41,17 +44,18 @@ class DecoderPipeline(Component):
                 "i": In(stream.Signature(config.word_layout)),
                 "admit": In(1),
                 "issued": Out(1),
+                "coming": Out(1),
                 "refused": Out(1),
-                "o": Out(stream.Signature(config.step_layout, always_ready=True)),
+                "o": Out(stream.Signature(schedule.layout, always_ready=True)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.sequencer = sequencer = Sequencer(self.config)
+        m.submodules.sequencer = sequencer = Sequencer(self._schedule)
         wiring.connect(m, wiring.flipped(self.job), sequencer.job)
         wiring.connect(m, wiring.flipped(self.i), sequencer.i)
-        datapath = Datapath(m, self.config, sequencer)
+        datapath = Datapath(m, self._schedule, sequencer, self._notice)
         drained = Signal(init=1)
         m.d.sync += drained.eq(~sequencer.issued & ~datapath.occupied)
         m.d.comb += [
@@ -59,7 +63,8 @@ class DecoderPipeline(Component):
             sequencer.drained.eq(drained),
             self.issued.eq(sequencer.issued),
             self.refused.eq(sequencer.refused),
-            self.o.valid.eq(datapath.valid),
+            self.coming.eq(datapath.coming),
+            self.o.valid.eq(delayed(m, "giving", datapath.coming, self._notice)),
             self.o.payload.eq(datapath.payload),
         ]
         return m
@@ -96,12 +101,22 @@ class BlockDecoder(Unit):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.submodules.pipeline = pipeline = DecoderPipeline(self.config)
+        m.submodules.pipeline = pipeline = DecoderPipeline(Schedule.uniform(self.config))
         depth = pipeline.latency + CreditFifo.ROUND_TRIP
         m.submodules.fifo = fifo = CreditFifo(self.config.step_layout, depth)
         wiring.connect(m, wiring.flipped(self.job), pipeline.job)
         wiring.connect(m, wiring.flipped(self.i), pipeline.i)
-        wiring.connect(m, pipeline.o, fifo.i)
+        step, given = fifo.i.payload, pipeline.o.payload
+        m.d.comb += [fifo.i.valid.eq(pipeline.o.valid), step.last.eq(given.last)]
+        for n, group in enumerate(step.group):
+            d, dmin = given[f"d{n}"], given[f"dmin{n}"]
+            m.d.comb += [
+                *(group[name].eq(given[f"{name}{n}"]) for name in ("q", "sc", "m")),
+                *(group.d[part].eq(d[part]) for part in group.d.shape().members),
+                *(group.dmin[part].eq(dmin[part]) for part in group.dmin.shape().members),
+                group.k.eq(given.k),
+                group.finite.eq(d.finite & dmin.finite),
+            ]
         wiring.connect(m, fifo.o, wiring.flipped(self.o))
         m.d.comb += [
             pipeline.admit.eq(fifo.available),

@@ -35,7 +35,7 @@ def table_contents(steps: Sequence[Step], width: int) -> dict[BlockFormat, Conte
     """The table for each format, or nothing if logic alone is smaller."""
     if remainder(steps, 0, {}, width).terms <= _TERMS_WORTH_A_TABLE:
         return {}
-    first_lanes = {step.format: step.lanes[0] for step in reversed(steps)}
+    first_lanes = {step.format: step.lanes[0].formula for step in reversed(steps) if step.lanes}
     return {
         format: tuple(tabulate(lane.function, max(lane.code_bits, NIBBLE))[:_ENTRIES].tolist())
         for format, lane in first_lanes.items()
@@ -47,8 +47,8 @@ def remainder(
 ) -> Switch[Truth]:
     """What to XOR with the table's value, as functions of the lane's code."""
     switch: Switch[Truth] = Switch()
-    for step in steps:
-        formula = step.lanes[lane]
+    for step in (step for step in steps if lane in step.lanes):
+        formula = step.lanes[lane].formula
         table = tables.get(step.format, (0,))
         switch.connect(step, _remainder(formula.function, formula.code_bits, table, width))
     return switch

@@ -18,7 +18,7 @@ from quantloom.decode.windows import BLOCK_RAM_WIDTH, WindowShape
 _NEAR_BYTES = 2
 """Bytes of a field that are no further apart stay in one piece."""
 _SHORT_BYTES = 4
-"""A longer piece is cut into its low and its high nibbles."""
+"""A piece of so many or more is cut into its low and its high nibbles."""
 _MAX_WHOLE_BYTES = 8
 """Past this, two windows of nibbles are better: they spare each lane its own choice of nibble."""
 _MAX_PIECES = 10
@@ -51,6 +51,27 @@ class Plan:
 
     windows: tuple[WindowShape, ...]
     placements: dict[Step, Placement]
+
+    def views(self, window: int) -> dict[Step, View]:
+        """Where that window looks, in the steps that use it."""
+        used = self.placements.items()
+        return {step: each.views[window] for step, each in used if window in each.views}
+
+    def rings(self) -> list[list[int]]:
+        """The windows of each ring. Like ones that never look at different bytes share one."""
+
+        def can_share(one: int, other: int) -> bool:
+            a, b = self.views(one), self.views(other)
+            agree = all(a[step].last == b[step].last for step in a.keys() & b.keys())
+            return agree and self.windows[one] == self.windows[other]
+
+        rings: list[list[int]] = []
+        for window in range(len(self.windows)):
+            fitting = (ring for ring in rings if all(can_share(window, other) for other in ring))
+            if not (ring := next(fitting, [])):
+                rings.append(ring)
+            ring.append(window)
+        return rings
 
     def tap(self, step: Step, place: int) -> tuple[int, int]:
         """The window, and the bit of it, that show the block's bit at `place` during `step`."""
@@ -97,9 +118,9 @@ _Price = Callable[[range, _Extent, int], tuple[float, int]]
 """The cost of showing these pieces in that window, and the best byte to have at its top."""
 
 
-def plan_windows(steps: Sequence[Step], bus_bytes: int) -> Plan:
+def plan_windows(steps: Sequence[Step], bus_bytes: int, lanes: int) -> Plan:
     """Find windows that serve all steps, with few wires behind them."""
-    pieces = {step: _pieces(step) for step in steps}
+    pieces = {step: _pieces(step, lanes) for step in steps}
     extents = dict.fromkeys(tuple(piece.extent for piece in each) for each in pieces.values())
     windows: list[WindowShape] = []
     for each in sorted(extents, key=_spread, reverse=True):
@@ -108,13 +129,15 @@ def plan_windows(steps: Sequence[Step], bus_bytes: int) -> Plan:
     return Plan(tuple(windows), _Wiring(windows, pieces).placements())
 
 
-def _pieces(step: Step) -> list[_Piece]:
+def _pieces(step: Step, longest: int) -> list[_Piece]:
     places = sorted({place for _, bit in step.reads() for place in bit})
     fields = {byte: step.format.field_at(8 * byte) for byte in {place // 8 for place in places}}
     runs: list[list[int]] = []
     for place in places:
-        byte, before = place // 8, runs[-1][-1] // 8 if runs else None
-        if before is None or byte - before > _NEAR_BYTES or fields[byte] != fields[before]:
+        byte = place // 8
+        first, before = (runs[-1][end] // 8 if runs else byte for end in (0, -1))
+        is_near = byte - before <= _NEAR_BYTES and byte - first < longest
+        if not (runs and is_near and fields[byte] == fields[before]):
             runs.append([])
         runs[-1].append(place)
     while len(runs) > _MAX_PIECES:
@@ -123,7 +146,7 @@ def _pieces(step: Step) -> list[_Piece]:
 
     pieces = []
     for run in runs:
-        is_long = run[-1] // 8 - run[0] // 8 >= _SHORT_BYTES
+        is_long = run[-1] // 8 - run[0] // 8 + 1 >= _SHORT_BYTES
         halves = [[place for place in run if place // 4 % 2 == half] for half in (0, 1)]
         for part in filter(None, halves if is_long else [run]):
             nibble = halves.index(part) if part in halves else None

@@ -4,8 +4,7 @@ from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
-from quantloom.decode.config import DecoderConfig
-from quantloom.decode.steps import step_bits
+from quantloom.decode.schedule import Schedule
 from quantloom.decode.windows import alignment_bits, ring_row_bits
 from quantloom.lib.unit import Component
 
@@ -37,8 +36,9 @@ class Sequencer(Component):
     base: Signal
     delay: Signal
 
-    def __init__(self, config: DecoderConfig) -> None:
-        self._config = config
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._config = config = schedule.config
         super().__init__(
             {
                 "job": In(stream.Signature(config.job_layout)),
@@ -51,7 +51,7 @@ class Sequencer(Component):
                 "issued": Out(1),
                 "last": Out(1),
                 "slot": Out(range(len(config.formats))),
-                "step": Out(step_bits(config)),
+                "step": Out(schedule.step_bits),
                 "base": Out(ring_row_bits(config) + config.offset_bits - alignment_bits(config)),
                 "delay": Out(1),
             }
@@ -83,7 +83,7 @@ class Sequencer(Component):
                     m.d.sync += [
                         self.slot.eq(slot),
                         size.eq(format.bytes),
-                        last_step.eq(format.weights // config.lanes - 1),
+                        last_step.eq(self._schedule.step_count(format) - 1),
                     ]
 
         size_less_word = Signal(range(-config.bus_bytes, largest), reset_less=True)

@@ -1,6 +1,6 @@
 """Rings that keep the input as it came, and windows that read them from any byte.
 
-Blocks are never realigned. Each window has a ring of its own, in which row j holds word j and
+Blocks are never realigned. Each window reads a ring, in which row j holds word j and
 enough bytes before it, so that one read and one short shift give any run of bytes.
 """
 
@@ -18,8 +18,10 @@ from quantloom.decode.memories import Ram
 from quantloom.lib.unit import Component
 
 BLOCK_RAM_WIDTH = 36
-_SLIVER_BITS = 8
+_SLIVER_BITS = 16
 """So few bits past a multiple of that width are cheaper in LUTs than in one more block RAM."""
+_LUT_RAM_ROWS = 16
+"""A ring of no more rows takes a LUT and a half for each bit, and so no block RAM."""
 _SPARE_WORDS = 6
 """Beside two blocks: the words that they share with neighbours, and those in flight."""
 
@@ -104,11 +106,13 @@ class Rings(Component):
         recent = Signal(longest, reset_less=True)
         writing = Signal(reset_less=True)
         write_row = Signal(ring_row_bits(self._config), reset_less=True)
-        m.d.sync += writing.eq(self.write)
+        # No step reads a word so soon, so the handshake need not reach all of `recent`.
+        arrived, given = Signal(reset_less=True), Signal.like(self.word, reset_less=True)
+        m.d.sync += [arrived.eq(self.write), given.eq(self.word), writing.eq(arrived)]
         held_back = Signal(8, reset_less=True)
-        word = Mux(self.delay, Cat(held_back, self.word[:-8]), self.word)
-        with m.If(self.write):
-            m.d.sync += [recent.eq(Cat(recent, word)[len(word) :]), held_back.eq(self.word[-8:])]
+        word = Mux(self.delay, Cat(held_back, given[:-8]), given)
+        with m.If(arrived):
+            m.d.sync += [recent.eq(Cat(recent, word)[len(word) :]), held_back.eq(given[-8:])]
         with m.If(self.restart):
             m.d.sync += write_row.eq(0)
         with m.Elif(writing):
@@ -125,10 +129,11 @@ class Rings(Component):
                 if not len(row[part]):
                     continue
                 # No step uses a row while it is written, so a collision may give anything.
-                hints: dict[str, Any] = {"no_rw_check": 1} | (
-                    {} if suffix else {"ram_style": "block"}
-                )
                 depth = 1 << len(write_row)
+                is_block = not suffix and depth > _LUT_RAM_ROWS
+                hints: dict[str, Any] = {"no_rw_check": 1} | (
+                    {"ram_style": "block"} if is_block else {}
+                )
                 ring: Ram = Memory(shape=len(row[part]), depth=depth, init=[], attrs=hints)
                 m.submodules[f"ring{n}{suffix}"] = ring
                 write, read = ring.write_port(), ring.read_port()

@@ -75,6 +75,7 @@ def register_map(config: EngineConfig) -> dict[str, Register]:
         Register("EVENTS", 0x18, Access.CLEAR, "What has happened.", EVENTS),
         setting("IRQ_ENABLE", 0x1C, "`irq` is high while one of these EVENTS is set.", len(EVENTS)),
         Register("FLAGS", 0x20, Access.CLEAR, "The numeric flags of all results so far.", _FLAGS),
+        constant("NARROW_LANES", 0x24, "The most narrow weights a cycle.", core.narrow_lanes),
         setting("FORMAT", 0x40, "The weights' type, by its GGUF id."),
         setting("ROWS", 0x44, f"Rows of the matrix, from 1 to {MAX_ROWS:,}."),
         setting("COLUMNS", 0x48, "Weights in a row."),

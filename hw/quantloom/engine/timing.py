@@ -6,7 +6,7 @@ from quantloom.formats import FloatFormat, Format
 DEFAULT_LATENCY = 30
 """Cycles from a request to memory to its answer."""
 
-_PLANNING = 28
+_PLANNING = 27
 """Of the first job only; later ones are planned while another runs."""
 _FILL_AND_DRAIN = {True: 40, False: 63}
 """Of each job's pipelines, for float types and for block types. Measured in simulation."""
@@ -15,10 +15,10 @@ _FILL_AND_DRAIN = {True: 40, False: 63}
 def roofline_cycles(
     config: CoreConfig, format: Format, rows: int, columns: int, vectors: int = 1
 ) -> int:
-    """Return `max(weights / lanes, weight bytes / bus bytes)` times the passes over the weights."""
-    weights = rows * columns
-    size = weights // format.weights * format.bytes
-    one_pass = max(-(-weights // config.lanes), -(-size // config.bus_bytes))
+    """Return the cycles of the lanes or of the bus, whichever are more, over all passes."""
+    blocks = rows * columns // format.weights
+    lanes = 0 if isinstance(format, FloatFormat) else blocks * config.block_cycles(format)
+    one_pass = max(lanes, -(-blocks * format.bytes // config.bus_bytes))
     return one_pass * -(-vectors // config.vectors)
 
 
@@ -37,7 +37,7 @@ def predict_cycles(
         load = -(-columns * HALF_BYTES // config.bus_bytes)
         multiply = passes * rows * load
     else:
-        load = columns // INPUT_BLOCK * (INPUT_BLOCK // config.bus_bytes + 1)
+        load = -(-columns // INPUT_BLOCK * (INPUT_BLOCK + HALF_BYTES) // config.bus_bytes)
         multiply = roofline_cycles(config, format, rows, columns, vectors)
     # A job waits for memory twice: for its first read, and for the answer to its last write.
     waits = passes * (2 * latency + _FILL_AND_DRAIN[is_float])

@@ -4,13 +4,13 @@ from amaranth import Module, Mux, Signal, Value, signed
 
 
 class Countdown:
-    """Counts `final + 1` steps, again and again. `last` is high on the last one of each round."""
+    """Counts `count` steps, again and again. `last` is high on the last one of each round."""
 
-    def __init__(self, m: Module, name: str, final: Value, step: Value, restart: Value) -> None:
-        """`final` must be steady from the cycle before `restart` ends."""
-        start = Signal(signed(len(final) + 1), name=f"{name}_start", reset_less=True)
+    def __init__(self, m: Module, name: str, count: Value, step: Value, restart: Value) -> None:
+        """`count` must be steady from the cycle before `restart` ends."""
+        start = Signal(signed(len(count) + 1), name=f"{name}_start", reset_less=True)
         left = Signal.like(start, name=f"{name}_left")
         self.last = left[-1]
-        m.d.sync += start.eq(final - 1)
+        m.d.sync += start.eq(count - 2)
         with m.If(restart | step):
             m.d.sync += left.eq(Mux(restart | self.last, start, left - 1))

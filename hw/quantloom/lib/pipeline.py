@@ -1,6 +1,6 @@
 """Fixed-latency pipelines, and the FIFO that absorbs back-pressure at their edge."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar, overload
 
 from amaranth import Cat, Module, Signal, Value
@@ -112,6 +112,25 @@ def delayed(m: Module, name: str, strobe: ValueLike, cycles: int) -> Value:
     history = Signal(cycles, name=name)
     m.d.sync += history.eq(Cat(strobe, history))
     return history[-1] if cycles else Value.cast(strobe)
+
+
+class History:
+    """Some values of a stage, as they were a number of valid cycles ago."""
+
+    def __init__(self, m: Module, name: str, values: Mapping[int, Value], valid: Value) -> None:
+        self._m, self._name, self._valid = m, name, valid
+        self._copies = {key: [value] for key, value in values.items()}
+
+    def at(self, age: int, key: int) -> Value:
+        """Return that value at that age, where 0 is the present."""
+        copies = self._copies[key]
+        while len(copies) <= age:
+            name = f"{self._name}{key}_age{len(copies)}"
+            older = Signal(len(copies[0]), name=name, reset_less=True)
+            with self._m.If(self._valid):
+                self._m.d.sync += older.eq(copies[-1])
+            copies.append(older)
+        return copies[age]
 
 
 class CreditFifo(Component):

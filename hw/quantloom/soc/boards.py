@@ -44,7 +44,7 @@ _ULX3S_25F = Board(
     pins="ulx3s.lpf",
     oscillator_mhz=25,
     clock_mhz=80,
-    memory_bytes=32_768,  # 16 block RAMs, which is what the engine with all formats leaves
+    memory_bytes=16_384,  # 8 of the 10 block RAMs that the engine with all formats leaves
     flash_command=("openFPGALoader", "-b", "ulx3s"),
     high_pins=("wifi_gpio0",),
 )

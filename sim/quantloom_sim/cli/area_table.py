@@ -19,6 +19,7 @@ DESIGNS = {
     "cluster": "cluster",
     "core": "core --preset small",
     "engine-q4-q8": "engine --preset small --formats Q4_0,Q8_0",
+    "engine-ternary": "engine --preset small --formats TQ1_0,TQ2_0,Q1_0,Q2_0",
     "engine-small": "engine --preset small",
     "engine-full": "engine --preset full",
 }

@@ -44,6 +44,8 @@ class EngineHost:
     def core(self, format: Format) -> CoreConfig:
         """Return the engine's core, as far as it matters to that format."""
         sizes = {name: self._shape(name) for name in ("lanes", "bus_bytes", "vectors")}
+        # An engine without that register reads zero there.
+        sizes["narrow_lanes"] = self._known["NARROW_LANES"] or sizes["lanes"]
         return CoreConfig((format,), **sizes, buffer_bytes=self._known["BUFFER_BYTES"])
 
     def run(self, jobs: Iterable[EngineJob]) -> tuple[int, Counters]:

@@ -14,6 +14,10 @@ from quantloom_sim.plots import figure
 
 ROWS = 576
 """Those of the layer that the sample was cut from. Its rows are repeated to get there."""
+_NAMED = (
+    *("Q1_0", "TQ1_0", "TQ2_0", "Q2_K", "Q3_K", "Q4_0", "Q6_K", "Q8_0", "F16"),
+    *("IQ1_S", "IQ2_XXS", "IQ2_S", "IQ3_XXS", "IQ3_S"),
+)
 
 
 @dataclass(frozen=True)
@@ -62,23 +66,18 @@ def measure_roofline(
 
 
 def plot_roofline(runs: Sequence[RooflineRun], path: str | PathLike[str]) -> None:
-    """Draw each run's share of the bus, under the share that its roofline allows."""
+    """Draw each run's share of the bus, and name the types of the first preset."""
     with figure(path) as drawing:
         axes = drawing.subplots()
-        for preset in dict.fromkeys(run.preset for run in runs):
+        for number, preset in enumerate(dict.fromkeys(run.preset for run in runs)):
             own = [run for run in runs if run.preset == preset]
-            own.sort(key=lambda run: run.bits_per_weight)
-            bits = [run.bits_per_weight for run in own]
-            roof = [100 * run.bus_share / run.share for run in own]
-            (line,) = axes.plot(bits, roof, linewidth=1, label=f"{preset}: roofline")
-            shares = [100 * run.bus_share for run in own]
-            axes.scatter(bits, shares, s=16, color=line.get_color(), label=f"{preset}: simulated")
-        for run in own:
-            if run.type in ("Q1_0", "TQ1_0", "Q2_K", "IQ3_S", "Q4_0", "Q6_K", "Q8_0", "F16"):
-                point = run.bits_per_weight, 100 * run.bus_share
-                axes.annotate(run.type, point, (2, 6), textcoords="offset points", fontsize=8)
+            bits, shares = [run.bits_per_weight for run in own], [100 * r.bus_share for r in own]
+            axes.scatter(bits, shares, s=24, marker="ox"[number % 2], label=preset)
+            for run in (run for run in own if not number and run.type in _NAMED):
+                point = run.bits_per_weight, 100 * run.bus_share + 2.5
+                axes.text(*point, run.type, fontsize=8, ha="center")
         axes.set_xscale("log", base=2)
         axes.set_xticks([1, 2, 4, 8, 16], ["1", "2", "4", "8", "16"])
         axes.set(xlabel="bits a weight", ylabel="share of the bus, %", ylim=(0, 108))
-        axes.set_title(f"{ROWS} x 1536 matrix, from start to interrupt")
+        axes.set_title(f"{ROWS} x 1536 matrix, simulated from start to interrupt")
         axes.legend()

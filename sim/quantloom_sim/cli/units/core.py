@@ -18,8 +18,9 @@ OPTIONS = (
     Option("--vectors", "input vectors in one pass over the weights", type=int, metavar="N"),
     Option("--buffer-bytes", "activation buffer of each vector", type=int, metavar="N"),
     Option("--multipliers", "lanes of each vector that use a DSP, not LUTs", type=int, metavar="N"),
+    Option("--narrow-lanes", "weights a cycle of 1 to 3 bits, at most", type=int, metavar="N"),
 )
-_SIZES = ("lanes", "bus_bytes", "vectors", "buffer_bytes", "multipliers")
+_SIZES = ("lanes", "bus_bytes", "vectors", "buffer_bytes", "multipliers", "narrow_lanes")
 
 
 def config_from(given: Mapping[str, Any]) -> CoreConfig:
