@@ -28,7 +28,7 @@ def dot_by_digits(
     weights, inputs = zip(*factors, strict=True)
     *lower, top = [0] if is_digit(q_range) else range(0, len(weights[0]), _DIGIT_BITS)
     columns = {place: [q[place : place + _DIGIT_BITS] for q in weights] for place in lower}
-    columns[top] = weights if zero else [q[top:].as_signed() for q in weights]
+    columns[top] = list(weights) if zero else [q[top:].as_signed() for q in weights]
     zeros = {**dict.fromkeys(lower, 2), top: zero}
     ranges = {place: range(-2, 2) for place in lower}
     ranges[top] = range(q_range[0] >> top, (q_range[-1] >> top) + 1)
@@ -36,8 +36,8 @@ def dot_by_digits(
     offsets = {}
     if lower:
         p = Pipeline(m, 0)
-        total = p.delay(adder_tree(p, inputs, "offset"), latency - 1, "offset_waiting")
-        offsets = dict.fromkeys(lower, total.shift_left(1))
+        all_inputs = p.delay(adder_tree(p, inputs, "offset"), latency - 1, "offset_waiting")
+        offsets = dict.fromkeys(lower, all_inputs.shift_left(1))
 
     parts = []
     for place, digits in columns.items():

@@ -85,7 +85,7 @@ def add_in_chains(p: Pipeline, summands: Sequence[Summand], name: str) -> Summan
     two gets a carry on both inputs: it gives the lower sum's top bit, and the upper one its carry.
     That needs unsigned numbers, so each has its sign inverted until the end.
     """
-    values = [Cat(each.value[:-1], ~each.value[-1]) for each in summands]
+    values: list[Value] = [Cat(each.value[:-1], ~each.value[-1]) for each in summands]
     carries = [Const(0, 1) if each.carry is None else each.carry for each in summands]
     for level in range(1, exact_log2(len(values)) + 1):
         p.stage(f"{name}{level}")

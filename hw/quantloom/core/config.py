@@ -88,7 +88,7 @@ class CoreConfig:
     @cached_property
     def steps(self) -> BlockSteps | None:
         """How the block types are taken, if any is built in."""
-        return self.decoder and BlockSteps(self.decoder, self.narrow_lanes)
+        return BlockSteps(self.decoder, self.narrow_lanes) if self.decoder else None
 
     @property
     def step_widths(self) -> list[int]:

@@ -137,7 +137,7 @@ class GroupTerms(Component):
 
         # Each bit of a factor is the reset pin of a row of registers.
         p.stage(f"{name}_rows")
-        rows = []
+        rows: list[tuple[int, int, Value]] = []
         for (place, side), choices in self._rows[term].items():
             gates = [(p.carry(factors[part])[place], parts[part]) for part in choices]
             largest = max(choices.values())

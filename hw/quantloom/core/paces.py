@@ -23,7 +23,7 @@ LARGEST_INPUT_SUM = GROUP * 128
 NARROW = {32: range(-4, 4), 64: range(-1, 3)}
 """The values of `q` that steps of these widths take, beyond the core's full lanes."""
 
-_ONE = Constant(1)
+_ONE: Number = Constant(1)
 _MOST_WEIGHED = 63
 """A larger integer scale for each group would cost more in adders than a narrower step does."""
 

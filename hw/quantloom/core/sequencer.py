@@ -47,7 +47,8 @@ class Sequencer(Component):
     def __init__(self, config: CoreConfig) -> None:
         self._config = config
         self._reading = read_latency(config)
-        self._decoder = config.steps and DecoderPipeline(config.steps.schedule, self._reading)
+        steps = config.steps
+        self._decoder = DecoderPipeline(steps.schedule, self._reading) if steps else None
         self.latency = self._decoder.latency if self._decoder else self._reading
         write = buffer_write_layout(config)
         super().__init__(

@@ -40,8 +40,9 @@ class LaneRom:
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         sizes: dict[_Key, int] = {}
-        for table, index, columns in entries:
-            sizes[table, columns] = max(sizes.get((table, columns), 0), 1 << len(index))
+        for entry in entries:
+            key = entry.table, entry.columns
+            sizes[key] = max(sizes.get(key, 0), 1 << len(entry.index))
         largest, needed = max(sizes.values()), 1 << (sum(sizes.values()) - 1).bit_length()
         depths = [max(min(needed, depth), largest // 2) for depth in _DEPTHS]
         depths.insert(0, max(depths[0], largest))

@@ -13,7 +13,8 @@ Reader: TypeAlias = tuple[str | int, ...]
 """A name for the wire that takes a bit."""
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True)
+class Entry:
     """What one port looks up: some columns of a codebook's row."""
 
     table: Table

@@ -62,7 +62,8 @@ def float_dtype(type: str) -> np.dtype[np.generic]:
         return np.dtype("<f2")
     import ml_dtypes  # It takes as long to import as a whole product of block weights.
 
-    return np.dtype(ml_dtypes.bfloat16)
+    bfloat16: np.dtype[np.generic] = np.dtype(ml_dtypes.bfloat16)
+    return bfloat16
 
 
 def _floats(type: str, data: Blocks) -> Floats:
