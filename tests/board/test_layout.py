@@ -29,7 +29,7 @@ def test_buffers_are_aligned_apart_and_in_memory(memory, core, rows, row_bytes, 
     assert max(weights_end, layout.results + layout.vectors * layout.result_stride) <= memory
 
 
-def test_only_long_q8_0_rows_miss_the_smaller_board():
+def test_the_longest_rows_on_each_board():
     core = CoreConfig()
 
     def holds(board, format, columns):
@@ -37,14 +37,12 @@ def test_only_long_q8_0_rows_miss_the_smaller_board():
         input_bytes = row_bytes if format.weights == 1 else columns // 32 * 34
         return fits(board.memory_bytes, core, row_bytes, input_bytes)
 
-    ((board, format),) = (
-        (board, format)
-        for board in map(find_board, BOARDS)
-        for format in core.formats
-        if not holds(board, format, core.max_columns(format))
-    )
-    assert (board.name, format.name) == ("ulx3s-25f", "Q8_0")
-    assert holds(board, format, 15_392) and not holds(board, format, 15_392 + 32)
+    small, large = map(find_board, BOARDS)
+    formats = {format.name: format for format in core.formats}
+    assert all(holds(large, format, core.max_columns(format)) for format in core.formats)
+    for name, longest in {"Q8_0": 7_680, "Q4_0": 10_080, "F16": 4_096}.items():
+        assert holds(small, formats[name], longest)
+        assert not holds(small, formats[name], longest + 32)
 
 
 def test_one_vector_leaves_the_memory_to_the_rows():

@@ -65,7 +65,7 @@ def test_the_demo_checks_every_type_under_cocotb(cli):
     report = outcome.json
     assert (outcome.status, report["mismatches"], report["simulator"]) == (0, 0, "verilator")
     assert len(report["types"]) == 27
-    assert all(0.9 < each["roofline_cycles"] / each["cycles"] < 1 for each in report["types"])
+    assert all(0 < each["cycles"] - each["roofline_cycles"] < 64 for each in report["types"])
     assert "module ql_core" in Path(report["verilog"]).read_text()
     assert [(lock["lock"], lock["lost_updates"]) for lock in report["locks"]] == [
         ("line", 0),

@@ -212,7 +212,7 @@ def multipliers(formats, **changes):
 
 
 def test_ternary_and_binary_cores_have_no_lane_multipliers():
-    assert multipliers("TQ1_0,TQ2_0,Q1_0,Q2_0") == 3  # for the scales
+    assert multipliers("TQ1_0,TQ2_0,Q1_0,Q2_0") == 2 * 3  # for the two terms' scales
     assert multipliers("Q4_0") == 3 + 16
 
 

@@ -124,7 +124,7 @@ class Sequencer(Component):
             m.d.sync += short_length.eq(job.offset)
             if config.float_lanes:
                 with m.If(is_float):
-                    m.next = "skip offset"
+                    m.next = "written"
             if config.decoder:
                 with m.If(~is_float):
                     m.d.sync += on_groups.eq(1)
@@ -167,6 +167,8 @@ class Sequencer(Component):
                     with m.If(Cat(0, vector).bit_select(job.vectors, 1)):
                         go_on()
             if config.float_lanes:
+                with m.State("written"):  # or a row of one word would be read too soon
+                    m.next = "skip offset"
                 with m.State("skip offset"):
                     m.d.comb += [cutter.wanted.eq(1), cutter.short.eq(1)]
                     with m.If(cutter.taken):
