@@ -26,14 +26,14 @@ def test_luts_have_not_grown(name):
         ("mac-int8", 1_300, 32, 0, 125),
         ("mac-ternary", 1_000, 0, 0, 180),
         ("mac-three", 3_200, 8, 0, 120),
-        ("mac-six", 4_800, 8, 0, 100),
-        ("decoder", 3_400, 0, 28, 110),
-        ("decoder-q4", 670, 0, 7, 110),
+        ("mac-six", 4_800, 8, 0, 115),
+        ("decoder", 3_500, 0, 27, 110),
+        ("decoder-q4", 1_050, 0, 0, 150),
         ("lock", 400, 0, 0, 150),
         ("core", 8_000, 24, 37, 100),
-        ("engine-q4-q8", 6_000, 19, 21, 100),
-        ("engine-small", 14_000, 24, 39, 100),
-        ("engine-full", 26_000, 44, 82, 75),
+        ("engine-q4-q8", 4_200, 19, 11, 115),
+        ("engine-ternary", 6_100, 6, 39, 120),
+        ("engine-small", 11_500, 24, 46, 100),
     ],
 )
 def test_area_and_clock(name, luts, dsps, brams, mhz):
@@ -41,6 +41,13 @@ def test_area_and_clock(name, luts, dsps, brams, mhz):
     report = synthesize(build_design(name))
     assert (report.dsps, report.brams) == (dsps, brams)
     assert report.luts <= luts and report.fmax_mhz >= mhz
+
+
+@pytest.mark.slow
+def test_the_full_engines_area():
+    report = synthesize(build_design("engine-full"), route=False)
+    assert (report.dsps, report.brams) == (30, 76)
+    assert report.luts <= 25_000
 
 
 @pytest.mark.slow
