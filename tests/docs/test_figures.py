@@ -36,6 +36,7 @@ def check(complaints):
 
 def lanes_of(design):
     config = build_design(design).config
+    config = getattr(config, "core", config)
     return math.prod(getattr(config, size, 1) for size in ("rows", "cols", "lanes"))
 
 

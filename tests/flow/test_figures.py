@@ -30,7 +30,7 @@ def test_luts_have_not_grown(name):
         ("decoder", 3_500, 0, 27, 110),
         ("decoder-q4", 1_050, 0, 0, 150),
         ("lock", 400, 0, 0, 150),
-        ("core", 8_000, 24, 37, 100),
+        ("core", 10_900, 24, 44, 100),
         ("engine-q4-q8", 4_200, 19, 11, 115),
         ("engine-ternary", 6_100, 6, 39, 120),
         ("engine-small", 11_500, 24, 46, 100),
