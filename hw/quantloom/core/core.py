@@ -60,8 +60,8 @@ class CorePipeline(Component):
     working: Signal
     blocked: Signal
 
-    def __init__(self, config: CoreConfig) -> None:
-        self._config = config
+    def __init__(self, config: CoreConfig, results_held: int = _RESULTS_HELD) -> None:
+        self._config, self._results_held = config, results_held
         self._sequencer = Sequencer(config)
         self._dots = [DotProduct(config) for _ in range(config.vectors)]
         self.latency = self._sequencer.latency + self._dots[0].latency + RamFifo.LATENCY
@@ -114,11 +114,11 @@ class CorePipeline(Component):
             ]
 
         first = self._dots[0]
-        m.submodules.results = results = RamFifo(row.shape(), _RESULTS_HELD)
+        m.submodules.results = results = RamFifo(row.shape(), self._results_held)
         wiring.connect(m, results.o, wiring.flipped(self.y))
         # Steps start only while the FIFO has room for a result from every stage.
         admit = Signal()
-        m.d.sync += admit.eq(results.level < _RESULTS_HELD - self.latency)
+        m.d.sync += admit.eq(results.level < self._results_held - self.latency)
         m.d.comb += [
             sequencer.admit.eq(admit),
             sequencer.drained.eq(first.drained),

@@ -100,7 +100,9 @@ class Sequencer(Component):
         words = Countdown(m, "words", row_words, loaded_word | float_step, restart)
         steps = Countdown(m, "steps", row_steps, group_step, restart)
         ends_vector = loaded_word & words.last
-        ends_row = (float_step & words.last) | (group_step & steps.last)
+        # Each state waits for its own kind of end, which keeps the other's logic out of its path.
+        ends_floats, ends_groups = float_step & words.last, group_step & steps.last
+        ends_row = ends_floats | ends_groups
         rows = Countdown(m, "rows", job.rows, ends_row, restart)
         ends_job = ends_row & rows.last
 
@@ -114,6 +116,7 @@ class Sequencer(Component):
         m.d.sync += has_tail.eq(tail.any())
         short_length = Signal(word_bits, reset_less=True)
         vector = Signal(config.vectors, reset_less=True)  # one-hot
+        vectors_left = Signal(config.vectors, reset_less=True)  # one-hot, from 1 up
         scale_due = Signal(reset_less=True)
         setting_up = Signal(_SET_UP_CYCLES, reset_less=True)  # one-hot
         m.d.sync += setting_up.eq(Cat(self.plan.ready, setting_up))
@@ -139,6 +142,7 @@ class Sequencer(Component):
             with m.State("set up"):
                 m.d.comb += restart.eq(1)
                 m.d.sync += [vector.eq(1), scale_due.eq(~is_float), short_length.eq(HALF_BYTES)]
+                m.d.sync += vectors_left.eq((1 << job.vectors)[1:])
                 # The decoder gets ready while the inputs load.
                 m.d.comb += start_decoder.eq(setting_up[0] & ~is_float)
                 with m.If(~setting_up[:-1].any()):
@@ -149,22 +153,24 @@ class Sequencer(Component):
             with m.State("load"):
                 # A block's scale goes with the last word before it, if it lies in that word.
                 ends_block = ~is_float & ~scale_due & address[:block_bits].all()
+                # As `cutter.taken`, without the logic that only floats need.
+                loads = self.x.valid | (scale_due & cutter.has_spare)
                 m.d.comb += [
                     loading.eq(1),
                     cutter.wanted.eq(1),
                     cutter.short.eq(scale_due),
                     cutter.skip.eq(ends_block & cutter.has_spare),
                     cutter.flush.eq(ends_vector),
-                    loaded_scale.eq(cutter.taken & (scale_due | cutter.skip)),
-                    loaded_word.eq(cutter.taken & ~scale_due),
+                    loaded_scale.eq(loads & (scale_due | cutter.skip)),
+                    loaded_word.eq(self.x.valid & ~scale_due),
                 ]
-                with m.If(cutter.taken):
+                with m.If(loads):
                     m.d.sync += scale_due.eq(
                         ends_block & ~cutter.has_spare | ends_vector & ~is_float
                     )
                 with m.If(ends_vector):
-                    m.d.sync += vector.eq(vector << 1)
-                    with m.If(Cat(0, vector).bit_select(job.vectors, 1)):
+                    m.d.sync += [vector.eq(vector << 1), vectors_left.eq(vectors_left >> 1)]
+                    with m.If(vectors_left[0] if config.vectors > 1 else 1):
                         go_on()
             if config.float_lanes:
                 with m.State("written"):  # or a row of one word would be read too soon
@@ -180,11 +186,11 @@ class Sequencer(Component):
                         cutter.short.eq(words.last & has_tail),
                         float_step.eq(cutter.taken),
                     ]
-                    with m.If(ends_job):
+                    with m.If(ends_floats & rows.last):
                         m.next = "drain"
             if config.decoder:
                 with m.State("groups"):
-                    with m.If(ends_job):
+                    with m.If(ends_groups & rows.last):
                         m.d.sync += on_groups.eq(0)
                         m.next = "drain"
             with m.State("drain"):
