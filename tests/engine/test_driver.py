@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 
 from quantloom.core import MAX_ROWS, CoreConfig
-from quantloom.engine import EngineConfig
-from quantloom.engine.software import software_files
+from quantloom.engine import Engine, EngineConfig
 from quantloom.formats import F16, find_format, find_formats
 from quantloom.tools import programs
 from quantloom.tools.files import write_texts
@@ -154,7 +153,7 @@ def test_no_wrong_result_comes_with_ok(weights, x, status, tmp_path):
     ],
 )
 def test_the_driver_fences_by_default(target, fence, tmp_path):
-    write_texts(tmp_path, software_files(EngineConfig()))
+    write_texts(tmp_path, Engine().extra_files("ql_"))
     machine, *cpu = target.split()
     words = ["cc", "-target", f"{machine}-freestanding", *cpu, "-O2", "-S", "ql_engine.c"]
     programs.run([sys.executable, "-m", "ziglang", *words, "-o", "driver.s"], tmp_path)
@@ -162,7 +161,7 @@ def test_the_driver_fences_by_default(target, fence, tmp_path):
 
 
 def test_the_driver_is_freestanding_c99_under_any_prefix(tmp_path):
-    files = software_files(EngineConfig(), "npu0_")
+    files = Engine().extra_files("npu0_")
     assert not any("ql_" in text.lower() for text in files.values())
     write_texts(tmp_path, files)
     flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Werror", "-O2"]

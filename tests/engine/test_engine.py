@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from quantloom.core import CoreConfig
-from quantloom.engine import EngineConfig, predict_cycles
-from quantloom.engine.software import register_page, software_files
+from quantloom.engine import Engine, EngineConfig, predict_cycles
 from quantloom.errors import CheckFailed
 from quantloom.formats import F16, find_format, find_formats
 from quantloom_sim.device.engine import SimulatedEngine, engine_for
@@ -126,7 +125,7 @@ def test_a_write_to_a_guard_byte_is_noticed(random_bytes):
 
 
 def test_the_header_and_the_json_agree():
-    files = software_files(EngineConfig(TINY, addr_bits=48))
+    files = Engine(EngineConfig(TINY, addr_bits=48)).extra_files("ql_")
     registers = json.loads(files["ql_engine_registers.json"])["registers"]
     offsets = re.findall(r"QL_ENGINE_REG_(\w+) (\w+)u", files["ql_engine_registers.h"])
     assert [(name, int(at, 16)) for name, at in offsets] == [
@@ -140,4 +139,6 @@ def test_the_header_and_the_json_agree():
 
 def test_the_manuals_register_page_is_current():
     page = Path(__file__).parents[2] / "docs" / "registers.md"
-    assert page.read_text() == register_page(EngineConfig()), "copy it from `generate engine`"
+    assert page.read_text() == Engine().extra_files("ql_")["ql_engine_registers.md"], (
+        "copy it from `generate engine`"
+    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from amaranth import Signal, Value
+from amaranth import Module, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Member, Out
 from amaranth.utils import exact_log2
@@ -33,6 +33,14 @@ class Master:
         """The width of an address that counts words."""
         return self.addr_bits - exact_log2(self.bus_bytes)
 
+    @property
+    def signature(self) -> wiring.Signature:
+        """Its five channels."""
+        sizes = self.addr_bits, 8 * self.bus_bytes
+        return wiring.Signature(
+            {**write_signature(*sizes).members, **read_signature(*sizes).members}
+        )
+
     def burst_attributes(self, bus: Bus, channel: str) -> list[Any]:
         """Return the assignments that all bursts of the `ar` or `aw` channel share."""
         values = {
@@ -42,6 +50,14 @@ class Master:
             "prot": self.prot,
         }
         return [getattr(bus, channel + name).eq(value) for name, value in values.items()]
+
+
+def join(m: Module, master: Bus, *parts: Bus) -> None:
+    """Connect parts that have some of the channels to a port that has them all."""
+    for part in parts:
+        for name, member in part.signature.members.items():
+            inner, outer = getattr(part, name), getattr(master, name)
+            m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
 
 
 def failed(response: Signal) -> Value:

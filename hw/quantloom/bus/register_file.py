@@ -44,6 +44,17 @@ class RegisterFile(Component):
     def __getitem__(self, name: str) -> Any:
         return getattr(self, name)
 
+    def count(self, m: Module, name: str, condition: Value, clear: Value) -> None:
+        """Drive a READ register with the number of cycles in which `condition` held."""
+        counts = Signal(name=f"counts_{name.lower()}")
+        total = Signal(WORD_BITS, name=name.lower())
+        m.d.sync += counts.eq(condition)
+        with m.If(clear):
+            m.d.sync += total.eq(0)
+        with m.Elif(counts):
+            m.d.sync += total.eq(total + 1)
+        m.d.comb += self[name].eq(total)
+
     def elaborate(self, platform: object) -> Module:
         m = Module()
         self._write(m)

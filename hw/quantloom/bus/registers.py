@@ -52,3 +52,22 @@ class Register:
     def mask(self, *names: str) -> int:
         """Return the bits of these fields."""
         return sum((1 << f.bits) - 1 << self.shift(f.name) for f in self.fields if f.name in names)
+
+
+def constant(name: str, offset: int, meaning: str, value: int) -> Register:
+    """Return a register that tells how the unit was built."""
+    return Register(name, offset, Access.CONSTANT, meaning, value=value)
+
+
+def setting(name: str, offset: int, meaning: str, bits: int = WORD_BITS) -> Register:
+    """Return a register that keeps what is written."""
+    return Register(name, offset, Access.READ_WRITE, meaning, bits=bits)
+
+
+def address(name: str, offset: int, meaning: str, bits: int) -> list[Register]:
+    """Return the two registers of an address."""
+    low = min(bits, WORD_BITS)
+    return [
+        setting(f"{name}_LOW", offset, f"The address of {meaning}.", low),
+        setting(f"{name}_HIGH", offset + 4, "Its bits from 32 up.", bits - low),
+    ]

@@ -35,7 +35,7 @@ BUFFER_SIZES = tuple(1 << power for power in range(8, 18))
 
 PRESETS: dict[str, dict[str, int]] = {
     "small": {"lanes": 16, "bus_bytes": 8, "vectors": 1, "multipliers": 16, "narrow_lanes": 64},
-    "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2, "multipliers": 8, "narrow_lanes": 32},
+    "full": {"lanes": 32, "bus_bytes": 16, "vectors": 2, "multipliers": 16, "narrow_lanes": 32},
 }
 
 

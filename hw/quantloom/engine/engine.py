@@ -11,13 +11,13 @@ from amaranth.lib.wiring import In, Out
 from quantloom.bus import axi
 from quantloom.bus.reader import Reader
 from quantloom.bus.register_file import RegisterFile
-from quantloom.bus.registers import WINDOW_BITS, WORD_BITS
+from quantloom.bus.registers import WINDOW_BITS
+from quantloom.bus.software import Software
 from quantloom.bus.writer import Writer
 from quantloom.core.core import CorePipeline, core_constants
 from quantloom.engine.config import EngineConfig
 from quantloom.engine.queue import JobQueue
 from quantloom.engine.registers import register_map
-from quantloom.engine.software import software_files
 from quantloom.lib.logic import gated
 from quantloom.lib.unit import Saving, Unit
 
@@ -36,12 +36,10 @@ class Engine(Unit):
     def __init__(self, config: EngineConfig | None = None) -> None:
         self.config = config = config or EngineConfig()
         self.registers = register_map(config)
-        sizes = config.addr_bits, 8 * config.core.bus_bytes
-        channels = {**axi.write_signature(*sizes).members, **axi.read_signature(*sizes).members}
         super().__init__(
             {
                 "s_axil": In(axi.lite_signature(WINDOW_BITS)),
-                "m_axi": Out(wiring.Signature(channels)),
+                "m_axi": Out(config.master.signature),
                 "irq": Out(1),
             }
         )
@@ -57,10 +55,7 @@ class Engine(Unit):
         m.submodules.core = ResetInserter(halt)(core)
 
         wiring.connect(m, wiring.flipped(self.s_axil), registers.bus)
-        for part in (reader.bus, writer.bus):
-            for name, member in part.signature.members.items():
-                inner, outer = getattr(part, name), getattr(self.m_axi, name)
-                m.d.comb += outer.eq(inner) if member.flow == Out else inner.eq(outer)
+        axi.join(m, self.m_axi, reader.bus, writer.bus)
         wiring.connect(m, core.y, writer.i)
         # The core takes a job's inputs and then its weights, so one stream can serve as both.
         for port in (core.x, core.w):
@@ -88,14 +83,7 @@ class Engine(Unit):
         on_reads = ~core.working & ~on_writes & reader.busy & ~reader.o.valid
         cycles = {"WORKING": ~on_reads & ~on_writes, "READ_WAIT": on_reads, "WRITE_WAIT": on_writes}
         for name, condition in cycles.items():
-            counts = Signal(name=f"counts_{name.lower()}")
-            total = Signal(WORD_BITS, name=name.lower())
-            m.d.sync += counts.eq(running & condition)
-            with m.If(registers["COMMAND"].clear_counters):
-                m.d.sync += total.eq(0)
-            with m.Elif(counts):
-                m.d.sync += total.eq(total + 1)
-            m.d.comb += registers[name].eq(total)
+            registers.count(m, name, running & condition, registers["COMMAND"].clear_counters)
         return m
 
     def _supervise(
@@ -169,4 +157,7 @@ class Engine(Unit):
         }
 
     def extra_files(self, prefix: str) -> Mapping[str, str]:
-        return software_files(self.config, prefix)
+        parts, config = ("jobs.c", "numbers.c"), self.config
+        return Software(self.name, parts, self.registers, config.core, config.addr_bits).files(
+            prefix
+        )

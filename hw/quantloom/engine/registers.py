@@ -1,7 +1,7 @@
 """The engine's registers. The hardware, the C header, the page and the JSON all come from here."""
 
-from quantloom.bus.registers import WORD_BITS, Access, Field, Register
-from quantloom.core.config import MAX_ROWS
+from quantloom.bus.registers import WORD_BITS, Access, Field, Register, address, constant, setting
+from quantloom.core.config import MAX_ROWS, CoreConfig
 from quantloom.engine.config import EngineConfig
 from quantloom.formats.description import CODE_BITS
 
@@ -42,52 +42,16 @@ _SHAPE = (
 )
 
 
-def register_map(config: EngineConfig) -> dict[str, Register]:
-    """Return the registers of that engine, by name. Offsets are the same in every engine."""
-    core = config.core
-    shape = int.from_bytes(
-        bytes([core.lanes, core.bus_bytes, core.vectors, config.addr_bits]), "little"
-    )
+def build_registers(core: CoreConfig, addr_bits: int) -> list[Register]:
+    """Return the constants that tell software what a unit around that core can run."""
+    shape = int.from_bytes(bytes([core.lanes, core.bus_bytes, core.vectors, addr_bits]), "little")
     formats = sum(1 << format.code for format in core.formats)
-
-    def constant(name: str, offset: int, meaning: str, value: int) -> Register:
-        return Register(name, offset, Access.CONSTANT, meaning, value=value)
-
-    def setting(name: str, offset: int, meaning: str, bits: int = WORD_BITS) -> Register:
-        return Register(name, offset, Access.READ_WRITE, meaning, bits=bits)
-
-    def address(name: str, offset: int, meaning: str) -> list[Register]:
-        low = min(config.addr_bits, WORD_BITS)
-        return [
-            setting(f"{name}_LOW", offset, f"The address of {meaning}.", low),
-            setting(f"{name}_HIGH", offset + 4, "Its bits from 32 up.", config.addr_bits - low),
-        ]
-
-    registers = [
-        constant("IDENTITY", 0x00, "The letters QLOM.", IDENTITY),
-        constant("VERSION", 0x04, "The version of this register map.", VERSION),
+    return [
         Register("SHAPE", 0x08, Access.CONSTANT, "How the engine was built.", _SHAPE, value=shape),
         constant(
             "BUFFER_BYTES", 0x0C, "The longest row; half for 16-bit floats.", core.buffer_bytes
         ),
-        Register("COMMAND", 0x10, Access.WRITE, "Each 1 acts once.", _COMMAND),
-        Register("STATUS", 0x14, Access.READ, "What the engine is doing.", _STATUS),
-        Register("EVENTS", 0x18, Access.CLEAR, "What has happened.", EVENTS),
-        setting("IRQ_ENABLE", 0x1C, "`irq` is high while one of these EVENTS is set.", len(EVENTS)),
-        Register("FLAGS", 0x20, Access.CLEAR, "The numeric flags of all results so far.", _FLAGS),
         constant("NARROW_LANES", 0x24, "The most narrow weights a cycle.", core.narrow_lanes),
-        setting("FORMAT", 0x40, "The weights' type, by its GGUF id."),
-        setting("ROWS", 0x44, f"Rows of the matrix, from 1 to {MAX_ROWS:,}."),
-        setting("COLUMNS", 0x48, "Weights in a row."),
-        setting("VECTORS", 0x4C, "Input vectors to multiply in this pass."),
-        *address("WEIGHTS", 0x50, "the weights, at any byte"),
-        *address("INPUTS", 0x58, "the first input vector, aligned to the bus"),
-        *address("RESULTS", 0x60, "the first vector's FP32 results, aligned to the bus"),
-        setting("INPUT_STRIDE", 0x68, "Bytes from one input vector to the next, aligned too."),
-        setting("RESULT_STRIDE", 0x6C, "Bytes from one vector's results to the next, aligned too."),
-        Register("WORKING", 0x80, Access.READ, "Cycles of jobs that waited for nothing."),
-        Register("READ_WAIT", 0x84, Access.READ, "Cycles of jobs that waited for reads."),
-        Register("WRITE_WAIT", 0x88, Access.READ, "Cycles of jobs that waited for writes."),
         *(
             constant(
                 f"FORMATS{word}",
@@ -98,4 +62,31 @@ def register_map(config: EngineConfig) -> dict[str, Register]:
             for word in range((1 << CODE_BITS) // WORD_BITS)
         ),
     ]
-    return {register.name: register for register in registers}
+
+
+def register_map(config: EngineConfig) -> dict[str, Register]:
+    """Return the registers of that engine, by name. Offsets are the same in every engine."""
+    bits = config.addr_bits
+    registers = [
+        constant("IDENTITY", 0x00, "The letters QLOM.", IDENTITY),
+        constant("VERSION", 0x04, "The version of this register map.", VERSION),
+        *build_registers(config.core, bits),
+        Register("COMMAND", 0x10, Access.WRITE, "Each 1 acts once.", _COMMAND),
+        Register("STATUS", 0x14, Access.READ, "What the engine is doing.", _STATUS),
+        Register("EVENTS", 0x18, Access.CLEAR, "What has happened.", EVENTS),
+        setting("IRQ_ENABLE", 0x1C, "`irq` is high while one of these EVENTS is set.", len(EVENTS)),
+        Register("FLAGS", 0x20, Access.CLEAR, "The numeric flags of all results so far.", _FLAGS),
+        setting("FORMAT", 0x40, "The weights' type, by its GGUF id."),
+        setting("ROWS", 0x44, f"Rows of the matrix, from 1 to {MAX_ROWS:,}."),
+        setting("COLUMNS", 0x48, "Weights in a row."),
+        setting("VECTORS", 0x4C, "Input vectors to multiply in this pass."),
+        *address("WEIGHTS", 0x50, "the weights, at any byte", bits),
+        *address("INPUTS", 0x58, "the first input vector, aligned to the bus", bits),
+        *address("RESULTS", 0x60, "the first vector's FP32 results, aligned to the bus", bits),
+        setting("INPUT_STRIDE", 0x68, "Bytes from one input vector to the next, aligned too."),
+        setting("RESULT_STRIDE", 0x6C, "Bytes from one vector's results to the next, aligned too."),
+        Register("WORKING", 0x80, Access.READ, "Cycles of jobs that waited for nothing."),
+        Register("READ_WAIT", 0x84, Access.READ, "Cycles of jobs that waited for reads."),
+        Register("WRITE_WAIT", 0x88, Access.READ, "Cycles of jobs that waited for writes."),
+    ]
+    return {each.name: each for each in sorted(registers, key=lambda each: each.offset)}

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from quantloom.bus import axi
-from quantloom.bus.reader import BURST
+from quantloom.bus.bursts import BURST
 from quantloom.lib.logic import gated
 from quantloom.lib.pipeline import Pipeline, delayed
 from quantloom.lib.unit import Component

@@ -1,11 +1,7 @@
-/* The driver of ql_engine; ql_engine.h says how to use it. */
-#include "ql_engine.h"
-
-#define REG(name) QL_ENGINE_REG_##name
+/* Jobs. */
 #define INPUT_BLOCK 32u
 #define INPUT_BLOCK_BYTES 34u
 #define RESULT_BYTES 4u
-#define ALL_BITS 0xFFFFFFFFu
 /* The most rows of a job whose results end on a bus word, so that the next job's are aligned. */
 #define TILE_ROWS (QL_ENGINE_MAX_ROWS & ~(QL_ENGINE_BUS_BYTES / RESULT_BYTES - 1u))
 
@@ -34,52 +30,6 @@ static uint32_t vector_bytes(const block_size *block, uint32_t columns) {
   return is_float(block) ? columns * block->bytes : columns / INPUT_BLOCK * INPUT_BLOCK_BYTES;
 }
 
-static uint32_t get(const ql_engine *engine, uint32_t offset) {
-  if (engine->read32) return engine->read32(engine->base, offset);
-  return ((volatile uint32_t *)engine->base)[offset / 4];
-}
-
-static void set(const ql_engine *engine, uint32_t offset, uint32_t value) {
-  if (engine->write32)
-    engine->write32(engine->base, offset, value);
-  else
-    ((volatile uint32_t *)engine->base)[offset / 4] = value;
-}
-
-static void set_address(const ql_engine *engine, uint32_t offset, uint64_t address) {
-  set(engine, offset, (uint32_t)address);
-  if (QL_ENGINE_ADDR_BITS > 32) set(engine, offset + 4, (uint32_t)(address >> 32));
-}
-
-/* Orders plain accesses to the buffers against those to the registers, for the CPU and the compiler.
- * C's own fences order only what other CPUs see, which on RISC-V and Arm leaves devices out. */
-#ifndef QL_ENGINE_FENCE
-#if !defined(__GNUC__)
-#error "define QL_ENGINE_FENCE() as this compiler's full memory and I/O fence"
-#elif defined(__riscv)
-#define QL_ENGINE_FENCE() __asm__ __volatile__("fence iorw, iorw" ::: "memory")
-#elif defined(__aarch64__) || (defined(__arm__) && (__ARM_ARCH >= 7 || __ARM_ARCH_PROFILE == 'M'))
-#define QL_ENGINE_FENCE() __asm__ __volatile__("dsb sy" ::: "memory")
-#elif defined(__x86_64__)
-#define QL_ENGINE_FENCE() __asm__ __volatile__("mfence" ::: "memory")
-#else
-#define QL_ENGINE_FENCE() __sync_synchronize()
-#endif
-#endif
-
-static int keeps_coherent(const ql_engine *engine) {
-  return engine->coherent || (engine->flush && engine->invalidate);
-}
-
-static ql_engine_status wait_until_clear(const ql_engine *engine, uint32_t status_bit) {
-  for (uint32_t polls = 0; get(engine, REG(STATUS)) & status_bit; polls++) {
-    if (polls == engine->timeout_polls) return QL_ENGINE_TIMEOUT;
-    if (engine->pause) engine->pause(engine->base);
-  }
-  QL_ENGINE_FENCE();
-  return QL_ENGINE_OK;
-}
-
 static ql_engine_status status_of(uint32_t events) {
   if (events & QL_ENGINE_EVENTS_READ_ERROR) return QL_ENGINE_READ_ERROR;
   if (events & QL_ENGINE_EVENTS_WRITE_ERROR) return QL_ENGINE_WRITE_ERROR;
@@ -89,17 +39,6 @@ static ql_engine_status status_of(uint32_t events) {
   if (events & QL_ENGINE_EVENTS_QUEUE_OVERFLOW) return QL_ENGINE_QUEUE_FULL;
   if (events & QL_ENGINE_EVENTS_ABORTED) return QL_ENGINE_ABORTED;
   return QL_ENGINE_OK;
-}
-
-static uint32_t take(const ql_engine *engine, uint32_t offset) {
-  uint32_t bits = get(engine, offset);
-  set(engine, offset, bits);
-  return bits;
-}
-
-static int reachable(uint64_t address, uint64_t bytes) {
-  uint64_t last = ~(uint64_t)0 >> (64 - QL_ENGINE_ADDR_BITS);
-  return address <= last && bytes - 1 <= last - address;
 }
 
 static uint64_t weight_span(const ql_engine_job *job) {
