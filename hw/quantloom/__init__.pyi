@@ -46,6 +46,8 @@ from .lock import WaitQueue as WaitQueue
 from .lock import attach_queue as attach_queue
 from .mac import MacArray as MacArray
 from .mac import MacConfig as MacConfig
+from .npu import Npu as Npu
+from .npu import NpuConfig as NpuConfig
 from .soc import BOARDS as BOARDS
 from .soc import Demo as Demo
 from .soc import DemoConfig as DemoConfig

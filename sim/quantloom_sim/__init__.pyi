@@ -1,3 +1,7 @@
+from .compiler.compile import Program as Program
+from .compiler.compile import compile_model as compile_model
+from .compiler.files import write_program as write_program
+from .compiler.listing import list_program as list_program
 from .device.device import Device as Device
 from .device.engine_driver import EngineDriver as EngineDriver
 from .device.engine_job import Counters as Counters
@@ -18,11 +22,19 @@ from .harness.simulation import Simulation as Simulation
 from .harness.stream_driver import play_streams as play_streams
 from .harness.stream_job import StreamRun as StreamRun
 from .harness.streams import run_streams as run_streams
+from .llm.comparison import Comparison as Comparison
+from .llm.comparison import compare_models as compare_models
 from .llm.generation import Generation as Generation
 from .llm.generation import Platform as Platform
 from .llm.generation import generate_text as generate_text
 from .llm.offload import FailedProduct as FailedProduct
 from .llm.offload import Work as Work
+from .llm.running import ModelRun as ModelRun
+from .llm.running import TokenBench as TokenBench
+from .llm.running import measure_token as measure_token
+from .llm.running import run_model as run_model
+from .llm.sampling import Sampling as Sampling
+from .llm.tiny import TINY_MODEL as TINY_MODEL
 from .locks.bench import BystanderRun as BystanderRun
 from .locks.bench import LockBench as LockBench
 from .locks.bench import LockRun as LockRun

@@ -8,10 +8,10 @@ import pytest
 
 from quantloom.formats import decode_blocks, encode_blocks, load_format_file
 from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.reference_weights import _say_that_it_checks_itself
 from quantloom_sim.gguf.sample import SAMPLE_MODEL, sample_model
 from quantloom_sim.gguf.writer import write_matrix
 from quantloom_sim.ops import decode as runner
-from quantloom_sim.ops.reference_weights import _say_that_it_checks_itself
 
 EXAMPLE = Path(__file__).parents[2] / "examples/formats/nf3.py"
 NF3_ALONE = ("--formats", "nf3", "--sim", "icarus", "--json")

@@ -67,6 +67,8 @@ def test_the_demo_checks_every_type_under_cocotb(cli):
     assert len(report["types"]) == 27
     assert all(0 < each["cycles"] - each["roofline_cycles"] < 64 for each in report["types"])
     assert "module ql_core" in Path(report["verilog"]).read_text()
+    assert "module ql_npu" in Path(report["npu"]["verilog"]).read_text()
+    assert report["npu"]["text"].startswith(" If I have seen the ship")
     assert [(lock["lock"], lock["lost_updates"]) for lock in report["locks"]] == [
         ("line", 0),
         ("mcs", 0),

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from quantloom import Engine, LineLock, LockConfig
+from quantloom import Engine, LineLock, LockConfig, Npu
 from quantloom.tools import programs
 from quantloom.tools.files import write_texts
 from quantloom.tools.simulators import icarus, verilator
-from quantloom_sim import sample_inputs, sample_model
+from quantloom_sim import TINY_MODEL, sample_inputs, sample_model
 from quantloom_sim.gguf.writer import write_matrices
 from quantloom_sim.locks import firmware
 
@@ -43,6 +43,7 @@ def folder(tmp_path):
     x = sample_inputs()
     for name, array in {"X": x, "A": x[:, :64], "B": x[:, :64].T}.items():
         np.save(tmp_path / f"{name}.npy", array)
+    shutil.copy(TINY_MODEL, tmp_path / "tiny.gguf")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copy(ROOT / "examples/formats/nf3.py", tmp_path)
     shutil.copy(firmware.FOLDER / "counter.c", tmp_path / "mine.c")
@@ -76,7 +77,7 @@ def test_quoted_output(page_name, words, commands, blocks, run):
 @pytest.mark.release
 def test_c_compiles(c_block, tmp_path):
     headers = {**Engine().extra_files("ql_"), **LineLock(LockConfig()).extra_files("ql_")}
-    write_texts(tmp_path, {**headers, "block.c": c_block.text})
+    write_texts(tmp_path, {**headers, **Npu().extra_files("ql_"), "block.c": c_block.text})
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "riscv32-freestanding"]
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(tmp_path))
     programs.run([*compiler, "-Wall", "-Werror", "-c", "block.c"], tmp_path, env=caches)

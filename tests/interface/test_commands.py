@@ -3,12 +3,22 @@
 import argparse
 import importlib
 import shlex
+import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from quantloom_sim import Generation, Mismatch, Work, bench_programs, sample_inputs, sample_model
+from quantloom_sim import (
+    TINY_MODEL,
+    Generation,
+    Mismatch,
+    Work,
+    bench_programs,
+    sample_inputs,
+    sample_model,
+)
 from quantloom_sim.cli.main import COMMANDS
 from quantloom_sim.cli.report import Report, mismatch_report
 from quantloom_sim.gguf.writer import write_matrix
@@ -23,6 +33,10 @@ RUNS = {
     "synth": "synth lock",
     "synth-asic": "synth lock --target asic",
     "inspect": "inspect model.gguf",
+    "inspect-whole": "inspect tiny.gguf",
+    "compile": "compile tiny.gguf -o out",
+    "run": "run tiny.gguf -p The -n 1 --formats Q4_0,Q8_0",
+    "compare": "compare tiny.gguf tiny.gguf --text text.txt",
     "decode": f"decode {TENSOR}",
     "matmul": f"matmul {TENSOR} --input x.npy",
     "gemm": "gemm x.npy x.npy --mode fp16 --rows 1 --cols 1 --lanes 2 --sim icarus",
@@ -35,6 +49,7 @@ RUNS = {
     "bench-lock": "bench lock --cores 2 --think 0 --locks line --sections 4 --sim icarus",
     "bench-programs": "bench lock --programs",
     "bench-roofline": "bench roofline --preset small",
+    "bench-token": "bench token tiny.gguf --formats Q4_0,Q8_0",
 }
 # Which tools these two list depends on what is installed.
 BY_MACHINE = (".tools", ".missing")
@@ -77,6 +92,8 @@ def short_runs(cli, monkeypatch):
     """Small inputs, and less work for the commands that have no flag for that."""
     whole = sample_model().matrix("Q4_0")
     write_matrix("model.gguf", type(whole)("Q4_0", "Q4_0", 1, 64, whole.data[:1, :36]))
+    shutil.copy(TINY_MODEL, "tiny.gguf")
+    Path("text.txt").write_text("The whale.")
     np.save("x.npy", sample_inputs()[0, :64])
     monkeypatch.setattr("quantloom_sim.ops.roofline.ROWS", 1)
     briefly = partial(bench_programs, rounds=1, steps=4)

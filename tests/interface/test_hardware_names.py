@@ -22,6 +22,7 @@ from quantloom import (
     LockConfig,
     MacArray,
     MacConfig,
+    Npu,
     WaitQueue,
     write_bundle,
 )
@@ -38,6 +39,7 @@ UNITS = {
     "decoder": lambda: BlockDecoder(DecoderConfig(lanes=32)),
     "core": lambda: Core(CoreConfig()),
     "engine": Engine,
+    "npu": Npu,
     "demo": lambda: Demo(DemoConfig()),
     "lock": lambda: LineLock(LockConfig(counters=True)),
     "wait_queue": lambda: WaitQueue(LockConfig()),
@@ -142,6 +144,8 @@ def test_ports_and_macros(name, compare_with_record):
     [
         ("engine", "ql_engine.h"),
         ("engine", "ql_engine_registers.h"),
+        ("npu", "ql_npu.h"),
+        ("npu", "ql_npu_registers.h"),
         ("lock", "ql_lock.h"),
         ("cpu_cluster", "ql_cluster.h"),
     ],
@@ -160,7 +164,9 @@ def test_payloads(name, compare_with_record):
 def test_the_files_of_a_bundle(compare_with_record, tmp_path):
     write_bundle(UNITS["lock"](), tmp_path)
     extras = {
-        name for unit in ("engine", "cpu_cluster") for name in UNITS[unit]().extra_files("ql_")
+        name
+        for unit in ("engine", "npu", "cpu_cluster")
+        for name in UNITS[unit]().extra_files("ql_")
     }
     compare_with_record("files", sorted(extras | {path.name for path in tmp_path.iterdir()}))
 

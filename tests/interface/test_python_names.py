@@ -29,7 +29,9 @@ PRIVATE_PARAMETERS = {"write_bundle": "bench"}
 # What `Engine.registers` holds, on its way to `EngineDriver`.
 PASSED_ALONG = {"Register"}
 # The other dataclasses are results. Users only read those, so a field may be added anywhere.
-BUILT_BY_USERS = r"\w+(Config|Job)|Field|PackedMatrix|Platform|Scale|Simulation|Style|Weight"
+BUILT_BY_USERS = (
+    r"\w+(Config|Job)|Field|PackedMatrix|Platform|Sampling|Scale|Simulation|Style|Weight"
+)
 
 
 def spelled(annotation):
@@ -104,6 +106,8 @@ def definition(name, value):
         yield from signature(name, value)
     elif inspect.isclass(value):
         yield from class_definition(name, value)
+    elif isinstance(value, Path):
+        yield f"{name}: path"
     else:
         yield f"{name}: one of"
         for each in typing.get_args(value) or value:

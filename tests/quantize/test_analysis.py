@@ -4,8 +4,12 @@ import gguf
 import numpy as np
 import pytest
 
-from quantloom_sim.gguf.sample import SAMPLE_INPUTS, sample_inputs, sample_model
+from quantloom_sim import sample_model
+from quantloom_sim.gguf.sample import SAMPLE_INPUTS, sample_inputs
+from quantloom_sim.golden.weights import split_weights
 from quantloom_sim.quantize.analysis import measure_errors
+from quantloom_sim.quantize.ggml import GGML_TYPES
+from tests.marks import slow
 
 WEIGHTS = sample_model().matrix("F32").data.view(np.float32)
 
@@ -142,3 +146,18 @@ def test_refusals(cli, make_gguf, words, cause):
     outcome = cli("analyze", model, *words)
     assert outcome.status == 2
     assert cause in outcome.err
+
+
+@pytest.mark.parametrize("names", [["Q4_K", "Q2_K", "IQ4_XS", "IQ2_XXS"], slow(GGML_TYPES)])
+def test_k_and_i_types_are_encoded_as_llama_cpp_does(names):
+    """The sample's rows were encoded with an importance matrix, so theirs are near, not equal."""
+    exact = sample_model().matrix("F32").data.view("<f4")
+    errors = measure_errors(exact, precisions=[name.lower() for name in names])
+    for name in names:
+        stored = split_weights(name, sample_model().matrix(name).data)
+        theirs = stored[0] if stored[1] is None else stored[0] - stored[1]
+        expected = np.linalg.norm(theirs - exact) / np.linalg.norm(exact)
+        assert errors[name] == pytest.approx(expected, rel=0.15), name
+    for scale in (0, 1e-30, 1e30):
+        extreme = measure_errors(exact[:1, :256] * scale, precisions=names)
+        assert all(error == 0 if scale == 0 else error > 0.99 for error in extreme.values())

@@ -45,6 +45,9 @@ def change_a_digit(path, rng):
         [*CORE, "--target", "asic", "--reset", "async"],
         ["mac", "--modes", "int8", "--rows", "1", "--lanes", "1", "--outputs", "int8"],
         ["lock", *ASIC],
+        ["npu", "--formats", "Q4_0", "--buffer-bytes", "512"],
+        slow("npu", "--formats", "Q5_1,BF16", "--bus-bytes", "16", *ASIC),
+        slow("npu", "--formats", "Q8_0", "--bus-bytes", "4", "--addr-bits", "64"),
         [*DECODER, *TENSOR],
         slow(*CORE, *TENSOR, "--input", SAMPLE_INPUTS),
         slow(*MAC, "--modes", "fp16,bf16,e4m3,e5m2,int8,ternary", *EVERY_FEATURE, *ASIC),
@@ -111,7 +114,9 @@ def test_fusesoc_runs_the_bench_and_fails_with_it(cli, fusesoc):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", [MAC, DECODER, CORE, ["lock"]], ids=lambda words: words[0])
+@pytest.mark.parametrize(
+    "words", [MAC, DECODER, CORE, ["npu"], ["lock"]], ids=lambda words: words[0]
+)
 def test_the_bench_passes_in_verilator_from_a_random_state(words, cli):
     bundle, tool = vectors(cli, *words, *ASIC), verilator()
     build = ["--binary", "--top-module", bundle["top"], "-o", "bench"]

@@ -27,6 +27,10 @@ class Master:
     addr_bits: int
     bus_bytes: int
     prot: int
+    burst: int
+    """The most words in a burst. Bursts end on multiples of it, so none crosses 4 KiB."""
+    read_ahead: int
+    """The most words asked for and not yet used; about that many cycles of latency are hidden."""
 
     @property
     def word_address_bits(self) -> int:

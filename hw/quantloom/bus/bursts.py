@@ -9,11 +9,6 @@ from quantloom.bus import axi
 from quantloom.lib.ram_fifo import RamFifo
 from quantloom.lib.unit import Component
 
-BURST = 16
-"""The most words in a burst. Bursts end on multiples of it, so none crosses 4 KiB."""
-WORDS_AHEAD = 256
-"""The most words asked for and not yet used; about that many cycles of latency are hidden."""
-
 
 class BurstReader(Component):
     """What all readers share. Each has its own states "idle" and "next run", which choose runs.
@@ -45,25 +40,26 @@ class BurstReader(Component):
         """Return the run's next word and the words left, to be set before the state "measure"."""
         self._address = Signal(self._master.word_address_bits, name="address", reset_less=True)
         self._left = Signal(count_bits, name="left", reset_less=True)
-        self._length = Signal(range(BURST + 1), name="length", reset_less=True)
+        self._length = Signal(range(self._master.burst + 1), name="length", reset_less=True)
         self._has_room = Signal(name="has_room")
         return self._address, self._left
 
     def _request(self, m: Module, is_last_run: Value) -> None:
         """Add the states that ask for the run's bursts."""
         address, left, length = self._address, self._left, self._length
+        burst = self._master.burst
         to_boundary = Signal.like(length, name="to_boundary")
         much_left = Signal(reset_less=True)
         none_left = Signal(reset_less=True)
         with m.State("measure"):
             m.d.sync += [
-                to_boundary.eq(BURST - address[: exact_log2(BURST)]),
-                much_left.eq(left[exact_log2(BURST) :].any()),
+                to_boundary.eq(burst - address[: exact_log2(burst)]),
+                much_left.eq(left[exact_log2(burst) :].any()),
                 none_left.eq(left == 0),
             ]
             m.next = "decide"
         with m.State("decide"):
-            few = left[: exact_log2(BURST)]
+            few = left[: exact_log2(burst)]
             m.d.sync += length.eq(Mux(much_left | (few > to_boundary), to_boundary, few))
             with m.If(self.halt | (none_left & is_last_run)):
                 m.next = "idle"
@@ -79,27 +75,27 @@ class BurstReader(Component):
 
     def _receive(self, m: Module, has_task: Value) -> None:
         """Add the FIFO, and all else that lies outside the states."""
-        bus = self.bus
-        words = RamFifo(len(self.o.payload), WORDS_AHEAD)
+        bus, burst, read_ahead = self.bus, self._master.burst, self._master.read_ahead
+        words = RamFifo(len(self.o.payload), read_ahead)
         m.submodules.words = ResetInserter(self.halt)(words)
         m.d.comb += [words.i.valid.eq(bus.rvalid), words.i.payload.eq(bus.rdata)]
         wiring.connect(m, words.o, wiring.flipped(self.o))
 
         requested, closed = bus.arvalid & bus.arready, bus.rvalid & bus.rlast
-        ahead, open_bursts = Signal(range(WORDS_AHEAD + 1)), Signal(range(WORDS_AHEAD + 1))
+        ahead, open_bursts = Signal(range(read_ahead + 1)), Signal(range(read_ahead + 1))
         used = Signal()
         with m.If(requested != closed):
             m.d.sync += open_bursts.eq(open_bursts + Mux(requested, 1, -1))
         m.d.sync += [
             used.eq(self.o.valid & self.o.ready & ~self.halt),
             ahead.eq(Mux(self.halt, 0, ahead + Mux(requested, self._length, 0) - used)),
-            self._has_room.eq(ahead <= WORDS_AHEAD - BURST),
+            self._has_room.eq(ahead <= read_ahead - burst),
             self.error.eq(bus.rvalid & axi.failed(bus.rresp)),
             self.busy.eq(has_task | open_bursts.any()),
         ]
         m.d.comb += [
             *self._master.burst_attributes(bus, "ar"),
             bus.araddr.eq(self._address.shift_left(exact_log2(self._master.bus_bytes))),
-            bus.arlen.eq((self._length - 1)[: exact_log2(BURST)]),
+            bus.arlen.eq((self._length - 1)[: exact_log2(burst)]),
             bus.rready.eq(1),
         ]

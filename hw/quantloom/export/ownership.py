@@ -15,7 +15,7 @@ RECORD = "quantloom-files.json"
 _VERSION = 1
 
 
-def write_owned(folder: Path, owner: str, texts: Mapping[str, str]) -> None:
+def write_owned(folder: Path, owner: str, texts: Mapping[str, str | bytes]) -> None:
     """Make `texts` the owner's files, and remove those of its earlier ones that are unchanged.
 
     Nothing is written if a file in the way was not written here, was edited since, or is
@@ -27,9 +27,9 @@ def write_owned(folder: Path, owner: str, texts: Mapping[str, str]) -> None:
         _write(folder, owner, texts)
 
 
-def _write(folder: Path, owner: str, texts: Mapping[str, str]) -> None:
+def _write(folder: Path, owner: str, texts: Mapping[str, str | bytes]) -> None:
     bundles = _read_record(folder / RECORD)
-    contents = {name: text.encode() for name, text in texts.items()}
+    contents = {name: x.encode() if isinstance(x, str) else x for name, x in texts.items()}
     earlier = bundles.pop(owner, {})
     digests = {name: _digest(data) for name, data in contents.items()}
     for other, files in bundles.items():

@@ -70,7 +70,9 @@ class Demo(Unit):
         m.submodules.replies = replies = ReplySender()
         m.submodules.uart_transmitter = transmitter = UartTransmitter(config.bit_cycles)
         m.submodules.engine = engine = Engine(config.engine)
-        m.submodules.memory = memory = DemoMemory(engine.m_axi.signature, config.memory_bytes)
+        m.submodules.memory = memory = DemoMemory(
+            engine.m_axi.signature, config.memory_bytes, config.engine.burst
+        )
 
         wiring.connect(m, receiver.o, requests.i)
         wiring.connect(m, requests.o, bridge.i)

@@ -9,7 +9,6 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from quantloom.bus import axi
-from quantloom.bus.bursts import BURST
 from quantloom.lib.logic import gated
 from quantloom.lib.pipeline import Pipeline, delayed
 from quantloom.lib.unit import Component
@@ -47,7 +46,8 @@ class DemoMemory(Component):
     bus: axi.Bus
     side: axi.Bus
 
-    def __init__(self, bus: wiring.Signature, memory_bytes: int) -> None:
+    def __init__(self, bus: wiring.Signature, memory_bytes: int, burst: int) -> None:
+        self._burst = burst
         super().__init__({"bus": In(bus), "side": In(word_port(memory_bytes))})
         self._bus_bytes = len(self.bus.wstrb)
         self._ram: Memory[int, Value] = Memory(
@@ -116,7 +116,7 @@ class DemoMemory(Component):
             Signal(len(self._side_row), name=name, reset_less=True) for name in ("next_row", "row")
         )
         next_left, left = (
-            Signal(range(BURST), name=name, reset_less=True) for name in ("next_left", "left")
+            Signal(range(self._burst), name=name, reset_less=True) for name in ("next_left", "left")
         )
         m.d.comb += bus.arready.eq(~waiting)
         with m.If(~waiting):

@@ -31,7 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_tensor_patterns(parser, "--tensor", "analyze only these")
     parser.add_argument(
-        "--precisions", type=names, default=(), metavar="int8,Q4_0,2:4", help="default: all"
+        "--precisions",
+        type=names,
+        default=(),
+        metavar="int8,Q4_K,2:4",
+        help="default: all but the K- and I-types",
     )
     parser.add_argument(
         "--max-weights",

@@ -22,6 +22,8 @@ DESIGNS = {
     "engine-ternary": "engine --preset small --formats TQ1_0,TQ2_0,Q1_0,Q2_0",
     "engine-small": "engine --preset small",
     "engine-full": "engine --preset full",
+    "npu-q4-q8": "npu --formats Q4_0,Q8_0",
+    "npu": "npu",
 }
 
 

@@ -9,16 +9,24 @@ from find_libpython import find_libpython
 
 from quantloom.core import CoreConfig
 from quantloom.export import write_bundle
+from quantloom.formats import find_formats
+from quantloom.npu import NpuConfig
 from quantloom.tools.simulators import icarus, verilator
 from quantloom_sim.cli import options
 from quantloom_sim.cli.bench_lock import runs_table
 from quantloom_sim.cli.matmul import with_replay
 from quantloom_sim.cli.report import Report, printable, table
+from quantloom_sim.device.npu import npu_for
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.llm.running import run_model
+from quantloom_sim.llm.tiny import TINY_MODEL
 from quantloom_sim.locks.bench import demonstrate
 from quantloom_sim.ops.core import core_for
 from quantloom_sim.ops.demo import run_sample
 
 log = logging.getLogger(__name__)
+
+_PROMPT, _TOKENS = "Call me Ishmael.", 12
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,8 +46,7 @@ def run(args: argparse.Namespace) -> Report:
     simulation, config = options.simulation_from(args), CoreConfig()
     race_simulator = "native" if simulation.simulator == "native" else "icarus"
     # A missing simulator is reported before any long work.
-    if simulation.simulator != "icarus":
-        verilator()
+    verilator()
     if race_simulator == "icarus":
         icarus()
     log.info("Generating the core, with %d weight types", len(config.formats))
@@ -50,6 +57,12 @@ def run(args: argparse.Namespace) -> Report:
     log.info("Letting cores fight for a cache line in %s", race_simulator)
     locks = demonstrate(race_simulator)
     lost = sum(lock.lost_updates for lock in locks)
+
+    log.info("Generating the npu, and letting it write with a tiny model")
+    npu = NpuConfig(CoreConfig(find_formats("Q4_0,Q8_0")))
+    npu_verilog = args.output / write_bundle(npu_for(npu), args.output).verilog[0]
+    story = run_model(open_model(TINY_MODEL), _PROMPT, _TOKENS, npu)
+    assert story.cycles and story.mismatches is not None
 
     types = [
         {
@@ -73,7 +86,7 @@ def run(args: argparse.Namespace) -> Report:
         )
         for run in runs
     ]
-    mismatches = sum(run.mismatches for run in runs)
+    mismatches = sum(run.mismatches for run in runs) + story.mismatches
     first = runs[0].matrix
     verdict = f"{mismatches:,} results differ from" if mismatches else "Every result equals"
     text = [
@@ -82,12 +95,17 @@ def run(args: argparse.Namespace) -> Report:
         table(rows, ["type", "bits a weight", "cycles", "of the bus", "of roofline", "mismatches"]),
         "Cores that update one cache line, under the line lock and under a software lock:",
         runs_table(locks),
-        f"{verdict} the golden model. The Verilog is in {printable(str(verilog))}",
+        f"{verdict} the golden model. The Verilog is in {printable(str(args.output))}",
+        f"The npu's Verilog, simulated in native, runs a tiny Llama whole at {story.cycles[-1]:,} "
+        "cycles a token, and writes:",
+        printable(f"{_PROMPT}{story.text}"),
     ]
     data = {"mismatches": mismatches, "types": types, "verilog": verilog}
     data |= {"simulator": simulation.simulator, "locks": [asdict(lock) for lock in locks]}
+    data["npu"] = {"verilog": npu_verilog, "prompt": _PROMPT, "text": story.text}
     problem = f"{lost} updates were lost under a lock" if lost else ""
-    report = Report(data, "\n\n".join(text), not lost, problem)
+    problem = problem or "the npu's logits differ from the golden model's" * bool(story.mismatches)
+    report = Report(data, "\n\n".join(text), not problem, problem)
     for run in runs:
         if run.first_mismatch:
             flags = {"sim": simulation.simulator}

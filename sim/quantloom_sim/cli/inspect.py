@@ -6,33 +6,39 @@ import math
 import shlex
 from collections import Counter
 
-from quantloom_sim.cli import options
+from quantloom_sim.cli import npu_options
 from quantloom_sim.cli.model_options import add_model, engine_options, megabytes
 from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.cli.units import core
+from quantloom_sim.cli.whole_model import whole_model
+from quantloom_sim.compiler.compile import DEFAULT_CONTEXT
 from quantloom_sim.gguf.inspection import InspectedTensor, Inspection, holding_rows, inspect_model
 from quantloom_sim.gguf.model import Model, open_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    options.add_options(parser, core.OPTIONS)
+    npu_options.add_context(parser, f"default: the model's, up to {DEFAULT_CONTEXT}")
+    npu_options.add_platform(parser)
+    npu_options.add_npu_options(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
     model = open_model(args.model)
     config = core.config_from(engine_options(args, model))
     found = inspect_model(model, config if args.buffer_bytes else holding_rows(model, config))
+    npu, verdict = whole_model(args, model)
     data = {
         "name": model.text("general.name"),
         "architecture": model.text("general.architecture"),
         "version": model.version,
         "files": model.paths,
         **dataclasses.asdict(found),
+        "npu": npu,
     }
     # The summary comes last, where it stays on the screen.
     parts = [_tensors(found), _title(model), _types(found), _reasons(found), _outlook(found)]
-    return Report(data, "\n\n".join(part for part in parts if part))
+    return Report(data, "\n\n".join(part for part in [*parts, verdict] if part))
 
 
 def _title(model: Model) -> str:

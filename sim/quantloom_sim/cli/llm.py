@@ -4,11 +4,10 @@ import argparse
 import dataclasses
 import sys
 
-from quantloom.engine import DEFAULT_LATENCY
-from quantloom_sim.cli import options
+from quantloom_sim.cli import npu_options, options
 from quantloom_sim.cli.matmul import with_replay
 from quantloom_sim.cli.model_options import add_model, engine_options
-from quantloom_sim.cli.report import Report, printable, table
+from quantloom_sim.cli.report import Report, table, text_writer
 from quantloom_sim.cli.units import core
 from quantloom_sim.gguf.inspection import holding_rows
 from quantloom_sim.gguf.model import open_model
@@ -23,22 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", "--tokens", type=int, default=8, metavar="TOKENS", help="at most (default 8)"
     )
-    parser.add_argument(
-        "--clock",
-        type=float,
-        default=Platform.clock_mhz,
-        metavar="MHZ",
-        help="for the tokens a second (default %(default)g)",
-    )
-    parser.add_argument(
-        "--bandwidth", type=float, metavar="GB/S", help="the same (default: all the bus can carry)"
-    )
-    parser.add_argument(
-        "--latency",
-        type=int,
-        metavar="CYCLES",
-        help=f"of the simulated memory (default {DEFAULT_LATENCY})",
-    )
+    npu_options.add_platform(parser)
     options.add_options(parser, core.OPTIONS)
 
 
@@ -49,14 +33,8 @@ def run(args: argparse.Namespace) -> Report:
     config = core.config_from(given)
     if "buffer_bytes" not in given:
         config = holding_rows(model, config)
-    stream, unshown = sys.stderr if args.json else sys.stdout, args.prompt
-
-    def show(text: str) -> None:
-        nonlocal unshown
-        lines = (unshown + text).expandtabs().split("\n")
-        print("\n".join(map(printable, lines)), end="", file=stream, flush=True)
-        unshown = ""
-
+    stream = sys.stderr if args.json else sys.stdout
+    show = text_writer(stream, args.prompt)
     result = generate_text(
         model, args.prompt, args.tokens, config, latency=args.latency, on_text=show
     )

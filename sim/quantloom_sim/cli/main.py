@@ -29,7 +29,10 @@ COMMANDS = {
     "generate": "Write a unit's Verilog and all that goes with it",
     "vectors": "Write a unit with test vectors and a self-checking Verilog bench",
     "synth": "Synthesize, place and route a unit, for its area and clock or for a board",
-    "inspect": "Show which tensors of a GGUF model run, and why others do not",
+    "inspect": "Show whether a GGUF model runs, in how much memory and how fast",
+    "compile": "Write the npu's program for a GGUF model",
+    "run": "Generate text with a GGUF model on the simulated npu",
+    "compare": "Score two quantizations of a model on a text",
     "decode": "Run weights through the simulated block decoder",
     "matmul": "Compute Y = X @ W.T in simulated RTL, from weights as they are stored",
     "gemm": "Compute D = A @ B + C on the simulated MAC array",
@@ -41,6 +44,7 @@ COMMANDS = {
     "bench area": "Route every unit and preset, for the table of area and clock",
     "bench lock": "Compare the line lock with software locks",
     "bench roofline": "Measure every weight type against the roofline",
+    "bench token": "Measure one whole token on the simulated npu",
 }
 
 _CHECK_FAILED, _BAD_INPUT = 1, 2

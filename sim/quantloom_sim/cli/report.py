@@ -5,7 +5,7 @@ import shlex
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from tabulate import tabulate
 
@@ -44,6 +44,18 @@ def _cell(value: object) -> str:
 def printable(text: str) -> str:
     """Spell out the control characters in a user's text, so that it cannot steer the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def text_writer(stream: TextIO, prompt: str) -> Callable[[str], None]:
+    """Return a function that shows a model's text as it comes, after the prompt."""
+    unshown = [prompt]
+
+    def show(text: str) -> None:
+        lines = ("".join(unshown) + text).expandtabs().split("\n")
+        print("\n".join(map(printable, lines)), end="", file=stream, flush=True)
+        unshown.clear()
+
+    return show
 
 
 def mismatch_report(

@@ -48,12 +48,14 @@ class Field:
     raw: bytes
 
     @classmethod
-    def of(cls, value: int | str | Sequence[int] | Sequence[str]) -> "Field":
-        """Make a string, a UINT32, or an array of at least one of either."""
+    def of(cls, value: float | str | Sequence[int] | Sequence[str]) -> "Field":
+        """Make a string, a UINT32, a FLOAT32, or an array of at least one of them."""
         if isinstance(value, str):
             return cls(STRING, pack_text(value))
         if isinstance(value, int):
             return cls(GGUFValueType.UINT32, U32.pack(value))
+        if isinstance(value, float):
+            return cls(GGUFValueType.FLOAT32, NUMBERS[GGUFValueType.FLOAT32].pack(value))
         items = [cls.of(item) for item in value]
         start = ARRAY_START.pack(items[0].kind, len(items))
         return cls(ARRAY, start + b"".join(item.raw for item in items))

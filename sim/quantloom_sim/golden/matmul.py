@@ -22,10 +22,8 @@ def packed_matmul(
     `weights` is [rows, row bytes]. `inputs` is [vectors, bytes]: Q8_0 for block types, otherwise
     the weights' own type. `split` decodes a type that `split_weights` does not know.
     """
-    if type in FLOAT_TYPES:
-        x = _floats(type, inputs)
-    else:
-        x = _q8_0(inputs)
+    x = input_values(type, inputs)
+    if type not in FLOAT_TYPES:
         split = split or partial(split_weights, type)
     values = np.empty((len(x), len(weights)), np.float32)
     flags = np.empty(values.shape, np.uint8)
@@ -71,5 +69,6 @@ def _floats(type: str, data: Blocks) -> Floats:
         return np.array(np.ascontiguousarray(data).view(float_dtype(type)), np.float64)
 
 
-def _q8_0(data: Blocks) -> Floats:
-    return split_weights("Q8_0", data)[0]
+def input_values(type: str, data: Blocks) -> Floats:
+    """Return the exact values of inputs [..., bytes] for weights of that type."""
+    return _floats(type, data) if type in FLOAT_TYPES else split_weights("Q8_0", data)[0]

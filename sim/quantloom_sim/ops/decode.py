@@ -14,11 +14,11 @@ from quantloom.formats.software import as_blocks
 from quantloom_sim.gguf.format_lookup import format_of
 from quantloom_sim.gguf.input_files import open_input
 from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.reference_weights import Source, reference_source, reference_weights
 from quantloom_sim.golden.exact import INVALID, OVERFLOW, flag_names
 from quantloom_sim.harness.compare import Mismatch, compare
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.decoder_jobs import DecodeJob, run_jobs
-from quantloom_sim.ops.reference_weights import Source, reference_source, reference_weights
 
 _WEIGHTS_A_RUN = 1 << 22
 """A larger matrix goes through in parts, so that memory does not grow beyond the result."""

@@ -11,6 +11,7 @@ from quantloom.errors import InputError
 from quantloom.formats import BlockFormat, Format
 from quantloom_sim.device.engine_job import Bytes
 from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.reference_weights import reference_weights
 from quantloom_sim.golden.exact import WINDOW_HIGH, Flags
 from quantloom_sim.golden.matmul import float_dtype, packed_matmul
 from quantloom_sim.golden.weights import Floats, split_weights
@@ -21,7 +22,6 @@ from quantloom_sim.ops.magnitudes import (
     spoiled_by_window,
     unscaled,
 )
-from quantloom_sim.ops.reference_weights import reference_weights
 from quantloom_sim.quantize.activations import (
     input_vectors,
     prepare_activations,

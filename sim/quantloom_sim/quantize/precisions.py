@@ -12,6 +12,7 @@ from quantloom.errors import choose
 from quantloom.formats import Format
 from quantloom_sim.quantize.activations import activation_type, rescale_activations
 from quantloom_sim.quantize.encodings import Encoding, Values, encodings, gguf_encoding
+from quantloom_sim.quantize.ggml import GGML_TYPES, ggml_encoding
 from quantloom_sim.quantize.sparse import prune
 
 SPARSE = "2:4"
@@ -91,8 +92,13 @@ def _stored(encoding: Encoding) -> Precision:
 
 
 def find_precisions(names: Sequence[str], formats: Iterable[Format]) -> list[Precision]:
-    """Return the precisions named, or all: the array's modes, then the types `convert` writes."""
+    """Return the precisions named, or else the array's modes and the types that `convert` writes.
+
+    K- and I-types count only when they are named, since they need llama.cpp and are slow.
+    """
     every = {each.name: each for each in [*MODES, *map(_stored, encodings(formats).values())]}
+    usual = list(every)
+    every |= {name: _stored(ggml_encoding(name)) for name in GGML_TYPES}
     # The mode bf16 and the type BF16 round alike, and differ only in their letters' case.
     chosen = [name if name in every else choose("precision", name, every) for name in names]
-    return [every[name] for name in dict.fromkeys(chosen or every)]
+    return [every[name] for name in dict.fromkeys(chosen or usual)]

@@ -43,7 +43,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class _Table:
+class Table:
     """A file with a line for each beat: the columns from left to right, in whole hex digits."""
 
     top: str
@@ -108,7 +108,7 @@ class _Table:
 
 def expected_file(top: str) -> str:
     """Return the name of the file of expected results."""
-    return _Table(top, "expected", ()).file
+    return Table(top, "expected", ()).file
 
 
 def check_size(beats: int) -> None:
@@ -137,8 +137,8 @@ def stream_bench(
     helpers: str = "",
 ) -> Bench:
     """Return a bench that sends `inputs` with gaps, and checks each beat of `sink` in turn."""
-    sources = [_Table(top, name, stream_columns(unit, name, each)) for name, each in inputs.items()]
-    results = _Table(top, "expected", expected)
+    sources = [Table(top, name, stream_columns(unit, name, each)) for name, each in inputs.items()]
+    results = Table(top, "expected", expected)
     parts = ["  integer seed = 1;", helpers]
     parts += [
         f"""\
@@ -199,7 +199,7 @@ def cycle_bench(
         stimulus.append(Column.of_numbers(f"check_{name}", 1, [v is not None for v in values]))
         masked = f"{{{widths[name]}{{check_{name}}}}} & {name}"
         expected.append(Column.of_numbers(masked, widths[name], [v or 0 for v in values]))
-    source, results = _Table(top, "inputs", stimulus), _Table(top, "expected", expected)
+    source, results = Table(top, "inputs", stimulus), Table(top, "expected", expected)
     body = f"""\
 {source.declaration}
   wire {", ".join(f"check_{name}" for name in outputs)};

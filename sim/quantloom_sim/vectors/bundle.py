@@ -14,15 +14,17 @@ from quantloom.export.testbench import Bench
 from quantloom.lib.unit import DEFAULT_PREFIX, Unit
 from quantloom.lock import LineLock
 from quantloom.mac import MacArray
+from quantloom.npu import Npu
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.ops.gemm_problem import state_problem
-from quantloom_sim.vectors import core, decoder, lock, mac
+from quantloom_sim.vectors import core, decoder, lock, mac, npu
 
 _OWN_DATA = {
     "mac": "arrays as weights (B) and inputs (A), and a mode",
     "decoder": "a PackedMatrix as weights",
     "core": "a PackedMatrix as weights, and inputs",
     "lock": "no data",
+    "npu": "no data",
 }
 
 
@@ -42,7 +44,7 @@ def write_vectors(
     The vectors are corner cases from `seed`, unless data is given: `weights` for the decoder,
     `inputs` too for the core, and `mode` too for the array.
     """
-    if not isinstance(unit, MacArray | BlockDecoder | Core | LineLock):
+    if not isinstance(unit, MacArray | BlockDecoder | Core | LineLock | Npu):
         raise InputError(f"the {unit.name} has no vectors; choose from {', '.join(_OWN_DATA)}")
     require_range("seed", seed, 0, 2**32 - 1)
     top = module_name(unit, prefix)
@@ -53,7 +55,9 @@ def write_vectors(
     return write_bundle(unit, Path(folder), prefix, style, bench=bench)
 
 
-def _corner_bench(unit: MacArray | BlockDecoder | Core | LineLock, top: str, seed: int) -> Bench:
+def _corner_bench(
+    unit: MacArray | BlockDecoder | Core | LineLock | Npu, top: str, seed: int
+) -> Bench:
     match unit:
         case MacArray():
             return mac.mac_bench(unit, top, mac.corner_problems(unit.config, seed))
@@ -63,6 +67,8 @@ def _corner_bench(unit: MacArray | BlockDecoder | Core | LineLock, top: str, see
             return core.core_bench(unit, top, core.corner_jobs(unit.config, seed))
         case LineLock():
             return lock.lock_bench(unit, top, seed)
+        case Npu():
+            return npu.npu_bench(unit, top, seed)
 
 
 def _own_bench(

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from quantloom.formats import BlockFormat
-from quantloom_sim.ops.reference_weights import reference_weights
+from quantloom_sim.gguf.reference_weights import reference_weights
 
 _TRIES = 64
 

@@ -9,9 +9,9 @@ from quantloom.export.testbench import Bench
 from quantloom.formats import GROUP, BlockFormat
 from quantloom_sim.gguf.format_lookup import format_of
 from quantloom_sim.gguf.matrix import PackedMatrix
+from quantloom_sim.gguf.reference_weights import reference_weights
 from quantloom_sim.harness.stream_job import stream_fields
 from quantloom_sim.ops.decoder_jobs import DecodeJob, job_beats
-from quantloom_sim.ops.reference_weights import reference_weights
 from quantloom_sim.vectors.benches import Column, check_size, stream_bench
 from quantloom_sim.vectors.corners import corner_blocks
 

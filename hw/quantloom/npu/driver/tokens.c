@@ -1,0 +1,212 @@
+/* Programs and tokens. */
+
+/* The 32-bit words of a program's header. */
+enum {
+  MAGIC,
+  VERSION,
+  PROGRAM_BYTES,
+  PROGRAM_CRC,
+  MODEL_BYTES_LOW,
+  MODEL_BYTES_HIGH,
+  MODEL_HEADER_BYTES,
+  MODEL_CRC,
+  WORK_BYTES,
+  CYCLE_LIMIT,
+  CONTEXT,
+  VOCABULARY,
+  LOGITS,
+  BUFFER_BYTES,
+  FORMATS = 16,
+  FORMAT_WORDS = 8,
+  HEADER_BYTES = 128
+};
+#define PROGRAM_MAGIC 0x47504C51u /* QLPG */
+#define CHECKED_FROM (4u * (PROGRAM_CRC + 1))
+#define MODEL_START 2048u
+#define HEADER_END 16384u
+#define MODEL_SAMPLES 1024u
+
+static uint32_t field(const ql_npu_region *program, unsigned word) {
+  const uint8_t *at = (const uint8_t *)program->pointer + 4 * word;
+  return at[0] | (uint32_t)at[1] << 8 | (uint32_t)at[2] << 16 | (uint32_t)at[3] << 24;
+}
+
+/* zlib's CRC-32, half a byte at a time. */
+#define CRC_BIT(crc) ((crc) >> 1 ^ ((crc) & 1u) * 0xEDB88320u)
+#define CRC_OF(nibble) CRC_BIT(CRC_BIT(CRC_BIT(CRC_BIT(nibble))))
+#define CRC_FROM(n) CRC_OF(n), CRC_OF(n + 1), CRC_OF(n + 2), CRC_OF(n + 3)
+static const uint32_t crc_steps[] = {CRC_FROM(0u), CRC_FROM(4u), CRC_FROM(8u), CRC_FROM(12u)};
+
+static uint32_t crc32_of(uint32_t crc, const void *bytes, size_t from, size_t to, size_t step) {
+  crc = ~crc;
+  for (; from < to; from += step) {
+    crc ^= ((const uint8_t *)bytes)[from];
+    crc = crc >> 4 ^ crc_steps[crc & 15];
+    crc = crc >> 4 ^ crc_steps[crc & 15];
+  }
+  return ~crc;
+}
+
+uint32_t ql_npu_crc32(uint32_t crc, const void *bytes, size_t size) {
+  return crc32_of(crc, bytes, 0, size, 1);
+}
+
+static ql_npu_status check_program(const ql_npu *npu, const ql_npu_region *program) {
+  if (program->bytes < HEADER_BYTES || field(program, MAGIC) != PROGRAM_MAGIC)
+    return QL_NPU_BAD_PROGRAM;
+  if (field(program, VERSION) != QL_NPU_VERSION_VALUE) return QL_NPU_WRONG_VERSION;
+  uint32_t bytes = field(program, PROGRAM_BYTES);
+  if (bytes < HEADER_BYTES || bytes > program->bytes ||
+      crc32_of(0, program->pointer, CHECKED_FROM, bytes, 1) != field(program, PROGRAM_CRC))
+    return QL_NPU_BAD_PROGRAM;
+  if (field(program, BUFFER_BYTES) > get(npu, REG(BUFFER_BYTES))) return QL_NPU_WRONG_HARDWARE;
+  for (unsigned word = 0; word < FORMAT_WORDS; word++)
+    if (field(program, FORMATS + word) & ~get(npu, REG(FORMATS0) + 4 * word))
+      return QL_NPU_WRONG_HARDWARE;
+  return QL_NPU_OK;
+}
+
+static int is_its_model(const ql_npu_region *program, const ql_npu_region *file) {
+  uint64_t bytes =
+      field(program, MODEL_BYTES_LOW) | (uint64_t)field(program, MODEL_BYTES_HIGH) << 32;
+  uint32_t header = field(program, MODEL_HEADER_BYTES);
+  if (file->bytes < bytes || header > bytes || bytes != (size_t)bytes) return 0;
+  uint32_t crc = crc32_of(0, file->pointer, 0, header < MODEL_START ? header : MODEL_START, 1);
+  crc = crc32_of(crc, file->pointer, header < HEADER_END ? 0 : header - HEADER_END, header, 1);
+  crc = crc32_of(crc, file->pointer, 0, (size_t)bytes, (size_t)bytes / MODEL_SAMPLES | 1);
+  return crc == field(program, MODEL_CRC);
+}
+
+static int overlap(const ql_npu_region *one, const ql_npu_region *other) {
+  return one->address - other->address < other->bytes || other->address - one->address < one->bytes;
+}
+
+ql_npu_status ql_npu_abort(const ql_npu *npu) {
+  set(npu, REG(COMMAND), QL_NPU_COMMAND_ABORT);
+  ql_npu_status status = wait_until_clear(npu, QL_NPU_STATUS_BUSY);
+  set(npu, REG(EVENTS), ALL_BITS);
+  return status;
+}
+
+ql_npu_status ql_npu_init(const ql_npu *npu) {
+  if (get(npu, REG(IDENTITY)) != QL_NPU_IDENTITY_VALUE ||
+      get(npu, REG(VERSION)) != QL_NPU_VERSION_VALUE || get(npu, REG(SHAPE)) != QL_NPU_SHAPE_VALUE)
+    return QL_NPU_WRONG_DEVICE;
+  set(npu, REG(IRQ_ENABLE), 0);
+  return ql_npu_abort(npu);
+}
+
+ql_npu_status ql_npu_load(const ql_npu *npu, const ql_npu_memory *memory, ql_npu_model *model) {
+  const ql_npu_region *file = &memory->file, *program = &memory->program, *work = &memory->work;
+  if (!keeps_coherent(npu)) return QL_NPU_NOT_COHERENT;
+  if (get(npu, REG(STATUS)) & QL_NPU_STATUS_BUSY) return QL_NPU_BUSY;
+  ql_npu_status status = check_program(npu, program);
+  if (status != QL_NPU_OK) return status;
+  if (!is_its_model(program, file)) return QL_NPU_WRONG_MODEL;
+
+  model->context = field(program, CONTEXT);
+  model->vocabulary = field(program, VOCABULARY);
+  model->work_bytes = field(program, WORK_BYTES);
+  if (work->bytes < model->work_bytes) return QL_NPU_WORK_TOO_SMALL;
+  if ((file->address | program->address | work->address) % QL_NPU_BUS_BYTES)
+    return QL_NPU_MISALIGNED;
+  if (!reachable(file->address, file->bytes) || !reachable(program->address, program->bytes) ||
+      !reachable(work->address, work->bytes) || overlap(work, file) || overlap(work, program))
+    return QL_NPU_BAD_ADDRESS;
+  model->logits.pointer = (const uint8_t *)work->pointer + field(program, LOGITS);
+  model->logits.address = work->address + field(program, LOGITS);
+  model->logits.bytes = (uint64_t)model->vocabulary * sizeof(float);
+
+  QL_NPU_FENCE();
+  if (npu->flush) {
+    npu->flush(npu->base, file->address, file->bytes);
+    npu->flush(npu->base, program->address, program->bytes);
+    /* Or a dirty line could later fall on what the npu wrote. */
+    npu->flush(npu->base, work->address, model->work_bytes);
+  }
+  set_address(npu, REG(MODEL_LOW), file->address);
+  set_address(npu, REG(PROGRAM_LOW), program->address);
+  set_address(npu, REG(WORK_LOW), work->address);
+  set(npu, REG(WORK_BYTES), model->work_bytes);
+  set(npu, REG(CYCLE_LIMIT), field(program, CYCLE_LIMIT));
+  return QL_NPU_OK;
+}
+
+ql_npu_status ql_npu_start(const ql_npu *npu, uint32_t token, uint32_t position, int with_logits) {
+  if (get(npu, REG(STATUS)) & QL_NPU_STATUS_BUSY) return QL_NPU_BUSY;
+  if (!get(npu, REG(WORK_BYTES))) return QL_NPU_BAD_PROGRAM; /* None was loaded. */
+  set(npu, REG(EVENTS), ALL_BITS);
+  set(npu, REG(TOKEN), token);
+  set(npu, REG(POSITION), position);
+  QL_NPU_FENCE();
+  set(npu, REG(COMMAND), QL_NPU_COMMAND_START | (with_logits ? 0 : QL_NPU_COMMAND_PROMPT));
+  return QL_NPU_OK;
+}
+
+ql_npu_status ql_npu_wait(const ql_npu *npu, uint32_t *next) {
+  ql_npu_status status = wait_until_clear(npu, QL_NPU_STATUS_BUSY);
+  if (status != QL_NPU_OK) return status;
+  uint32_t events = take(npu, REG(EVENTS));
+  /* A failed read gives any data, and so may have caused the others. */
+  if (events & QL_NPU_EVENTS_READ_ERROR) return QL_NPU_READ_ERROR;
+  if (events & QL_NPU_EVENTS_WRITE_ERROR) return QL_NPU_WRITE_ERROR;
+  if (events & QL_NPU_EVENTS_MISALIGNED) return QL_NPU_MISALIGNED;
+  if (events & QL_NPU_EVENTS_BAD_INPUT) return QL_NPU_BAD_INPUT;
+  if (events & QL_NPU_EVENTS_BAD_PROGRAM) return QL_NPU_BAD_PROGRAM;
+  if (events & QL_NPU_EVENTS_NOT_FINITE) return QL_NPU_NOT_FINITE;
+  if (events & QL_NPU_EVENTS_ABORTED) return QL_NPU_ABORTED;
+  if (!(events & QL_NPU_EVENTS_DONE)) return QL_NPU_NOT_STARTED;
+  if (next) *next = get(npu, REG(NEXT_TOKEN));
+  return QL_NPU_OK;
+}
+
+ql_npu_status ql_npu_run(const ql_npu *npu, uint32_t token, uint32_t position, uint32_t *next) {
+  ql_npu_status status = ql_npu_start(npu, token, position, next != NULL);
+  if (status == QL_NPU_OK) status = ql_npu_wait(npu, next);
+  if (status == QL_NPU_TIMEOUT) ql_npu_abort(npu);
+  return status;
+}
+
+const float *ql_npu_logits(const ql_npu *npu, const ql_npu_model *model) {
+  if (npu->invalidate) npu->invalidate(npu->base, model->logits.address, model->logits.bytes);
+  QL_NPU_FENCE();
+  return (const float *)model->logits.pointer;
+}
+
+void ql_npu_enable_interrupt(const ql_npu *npu, int enable) {
+  set(npu, REG(IRQ_ENABLE), enable ? ALL_BITS : 0);
+}
+
+ql_npu_counters ql_npu_read_counters(const ql_npu *npu) {
+  ql_npu_counters counters;
+  counters.matrix = get(npu, REG(MATRIX));
+  counters.attention = get(npu, REG(ATTENTION));
+  counters.read_wait = get(npu, REG(READ_WAIT));
+  counters.vector = get(npu, REG(VECTOR));
+  counters.words_read = get(npu, REG(WORDS_READ));
+  return counters;
+}
+
+const char *ql_npu_status_text(ql_npu_status status) {
+  switch (status) {
+    case QL_NPU_OK: return "ok";
+    case QL_NPU_WRONG_DEVICE: return "the registers are not those of this npu";
+    case QL_NPU_TIMEOUT: return "the npu did not finish in time";
+    case QL_NPU_NOT_COHERENT: return "set flush and invalidate, or coherent";
+    case QL_NPU_BAD_PROGRAM: return "the program is missing or damaged";
+    case QL_NPU_WRONG_VERSION: return "the program has another version";
+    case QL_NPU_WRONG_HARDWARE: return "the program needs a type or a buffer that this npu lacks";
+    case QL_NPU_WRONG_MODEL: return "the program was made for another file";
+    case QL_NPU_WORK_TOO_SMALL: return "the work area is too small";
+    case QL_NPU_MISALIGNED: return "an address is no multiple of the bus";
+    case QL_NPU_BAD_ADDRESS: return "a region is out of reach, or overlaps the work area";
+    case QL_NPU_BAD_INPUT: return "the token or the position is out of range";
+    case QL_NPU_BUSY: return "a token is still running";
+    case QL_NPU_READ_ERROR: return "memory answered a read with an error";
+    case QL_NPU_WRITE_ERROR: return "memory answered a write with an error";
+    case QL_NPU_NOT_FINITE: return "a number was NaN or overflowed";
+    case QL_NPU_ABORTED: return "the token was aborted";
+    case QL_NPU_NOT_STARTED: return "no token was started";
+  }
+  return "unknown status";
+}

@@ -1,0 +1,44 @@
+"""`quantloom bench token`."""
+
+import argparse
+
+from quantloom.tools.files import check_output_path
+from quantloom_sim.cli import npu_options, options
+from quantloom_sim.cli.model_options import add_model
+from quantloom_sim.cli.report import Report, table
+from quantloom_sim.compiler.timing import USUAL_POSITION
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.llm.running import measure_token
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    parser.add_argument(
+        "--position", type=int, default=USUAL_POSITION, metavar="P", help="default %(default)s"
+    )
+    options.add_simulation_options(parser)
+    npu_options.add_latency(parser)
+    npu_options.add_npu_options(parser)
+
+
+def run(args: argparse.Namespace) -> Report:
+    model, simulation = open_model(args.model), options.simulation_from(args)
+    if args.waves:
+        check_output_path(args.waves, *model.paths, *args.format_file or ())
+    config = npu_options.npu_for(args, model)
+    result = measure_token(
+        model, args.position, config, simulation, keys=args.keys, latency=args.latency
+    )
+    lines = [
+        ("cycles", f"{result.cycles:,} at position {result.position:,}"),
+        ("bytes read", f"{result.bytes_read:,}, of which {result.bytes_needed:,} had to be"),
+        ("of the bus", f"{result.bus_share:.1%}"),
+        ("tokens/s", f"{result.tokens_per_s_per_gb_s:,.2f} for each GB/s of bus"),
+        ("mismatches", f"{result.mismatches:,} against the golden model"),
+    ]
+    ending = f"A whole token, from start to interrupt, simulated in {simulation.simulator}."
+    text = "\n\n".join([npu_options.profile_table(result.profile), table(lines), ending])
+    problem = (
+        f"{result.mismatches:,} results differ from the golden model" if result.mismatches else ""
+    )
+    return Report(vars(result), text, not problem, problem)

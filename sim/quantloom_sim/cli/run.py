@@ -1,0 +1,92 @@
+"""`quantloom run`."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from quantloom.errors import InputError, choose
+from quantloom.tools.files import check_output_path
+from quantloom_sim.cli import npu_options
+from quantloom_sim.cli.model_options import add_model
+from quantloom_sim.cli.report import Report, table, text_writer
+from quantloom_sim.gguf.arrays import save_array
+from quantloom_sim.gguf.model import open_model
+from quantloom_sim.harness.simulation import SIMULATORS, Simulation
+from quantloom_sim.llm.running import GOLDEN, ModelRun, run_model
+from quantloom_sim.llm.sampling import Sampling
+
+
+def ids(text: str) -> list[int]:
+    """Read a list such as `1,2,3`, or `[1, 2, 3]` as llama.cpp prints it."""
+    return [int(each) for each in text.strip("[] ").replace(",", " ").split()]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model(parser)
+    prompt = parser.add_mutually_exclusive_group(required=True)
+    prompt.add_argument("-p", "--prompt", metavar="TEXT", help="text to continue")
+    prompt.add_argument("--tokens", type=ids, metavar="1,2,3", help="the prompt as ids")
+    add = parser.add_argument
+    add("-n", type=int, default=16, metavar="N", help="tokens to generate, at most (default 16)")
+    add("--chat", action="store_true", help="put the prompt into the model's chat template")
+    add("--temperature", type=float, default=0, metavar="T", help="default 0, which is greedy")
+    add("--top-p", type=float, default=1, metavar="P", help="draw among so much of the odds")
+    add("--seed", type=int, metavar="N", help="of the draws (default: another each time)")
+    add("--logits", type=Path, metavar="OUT.npy", help="save a row of logits for each position")
+    npu_options.add_context(parser, "default: the model's")
+    choices = "|".join([*SIMULATORS, GOLDEN])
+    add("--sim", default="native", metavar=choices, help="golden is numpy alone (default native)")
+    add("--waves", type=Path, metavar="OUT.fst", help="save a waveform")
+    npu_options.add_latency(parser)
+    npu_options.add_npu_options(parser)
+
+
+def run(args: argparse.Namespace) -> Report:
+    sampling = Sampling(args.temperature, args.top_p, args.seed)
+    simulator = choose("simulator", args.sim, [*SIMULATORS, GOLDEN])
+    if simulator == GOLDEN and (args.waves or args.latency is not None):
+        raise InputError("the golden model has no cycles; leave out --waves and --latency")
+    model = open_model(args.model)
+    outputs = list(filter(None, (args.logits, args.waves)))
+    for output in outputs:
+        check_output_path(output, *model.paths, *args.format_file or ())
+    if len({each.resolve() for each in outputs}) < len(outputs):
+        raise InputError("--logits and --waves name the same file; give each its own")
+
+    stream = sys.stderr if args.json else sys.stdout
+    result = run_model(
+        model,
+        args.tokens if args.prompt is None else args.prompt,
+        args.n,
+        npu_options.npu_for(args, model),
+        simulator if simulator == GOLDEN else Simulation(simulator, args.waves),
+        chat=args.chat,
+        sampling=sampling,
+        context=args.context,
+        keys=args.keys,
+        latency=args.latency,
+        all_logits=args.logits is not None,
+        on_text=text_writer(stream, "" if args.chat else args.prompt or ""),
+        on_end=lambda: print("\n", file=stream, flush=True),
+    )
+    if result.logits is not None:
+        save_array(args.logits, result.logits)
+    data = {key: value for key, value in vars(result).items() if key != "logits"}
+    problem = (
+        f"{result.mismatches:,} results differ from the golden model" if result.mismatches else ""
+    )
+    return Report(data, _summary(result), not problem, problem)
+
+
+def _summary(result: ModelRun) -> str:
+    lines = [("tokens", f"{len(result.tokens):,}, after a prompt of {len(result.prompt_tokens):,}")]
+    if result.text is None:
+        lines.append(("ids", ",".join(map(str, result.tokens))))
+    if result.profile is None:
+        return f"{table(lines)}\n\nThis is the golden model in numpy. No hardware was simulated."
+    lines += [
+        ("mismatches", f"{result.mismatches:,} against the golden model"),
+        ("tokens/s", f"{result.tokens_per_s_per_gb_s:,.2f} for each GB/s of bus"),
+    ]
+    ending = f"Whole tokens, from start to interrupt, simulated in {result.simulator}."
+    return "\n\n".join([npu_options.profile_table(result.profile), table(lines), ending])

@@ -1,0 +1,57 @@
+"""The part of `inspect` that is about the npu: whether a model runs whole, and at what cost."""
+
+import argparse
+
+from quantloom.engine import DEFAULT_LATENCY
+from quantloom.errors import InputError, choose, require_range
+from quantloom_sim.cli import npu_options
+from quantloom_sim.cli.model_options import megabytes
+from quantloom_sim.cli.report import printable, table
+from quantloom_sim.compiler.compile import MAX_CONTEXT, compile_model
+from quantloom_sim.compiler.network import KEY_TYPES
+from quantloom_sim.compiler.timing import USUAL_POSITION, predict_token
+from quantloom_sim.device.simulated_device import MAX_LATENCY
+from quantloom_sim.gguf.model import Model
+from quantloom_sim.llm.generation import Platform
+
+
+def whole_model(args: argparse.Namespace, model: Model) -> tuple[dict[str, object], str]:
+    """Return the data and the text. A bad flag is refused, and a bad model only reported."""
+    platform = Platform(args.clock, args.bandwidth)
+    latency = DEFAULT_LATENCY if args.latency is None else args.latency
+    require_range("latency", latency, 1, MAX_LATENCY)
+    require_range("the context", 1 if args.context is None else args.context, 1, MAX_CONTEXT)
+    keys = args.keys and choose("type of keys", args.keys, KEY_TYPES)
+    try:
+        config = npu_options.npu_for(args, model)
+        program = compile_model(model, config, context=args.context, keys=keys)
+    except InputError as error:
+        reason = str(error).removeprefix(f"cannot run {str(model.paths[0])!r}: ")
+        return {"runs": False, "reason": reason}, printable(
+            f"The npu cannot run it whole: {reason}"
+        )
+
+    header, bus_gb_s = program.header, platform.clock_mhz * config.core.bus_bytes / 1000
+    bandwidth = min(platform.bandwidth_gb_s or bus_gb_s, bus_gb_s)
+    speeds, rows = [], []
+    for position in sorted({min(USUAL_POSITION, header.context - 1), header.context - 1}):
+        token = predict_token(program, config, position, latency, bus_gb_s / bandwidth)
+        rate = 1e6 * platform.clock_mhz / token.cycles
+        speeds.append({"position": position, **vars(token), "tokens_per_s": rate})
+        shown = f"{token.bus_share:.1%}", f"{token.tokens_per_s_per_gb_s:,.2f}", f"{rate:,.2f}"
+        rows.append((position, token.cycles, *shown))
+    sizes = {"model": header.model_bytes, "program": len(program.image), "work": header.work_bytes}
+    data = {
+        **{"runs": True, "reason": None, "context": header.context, "keys": program.network.keys},
+        **{f"{name}_bytes": size for name, size in sizes.items()},
+        "memory_bytes": sum(sizes.values()),
+        **{"clock_mhz": platform.clock_mhz, "bandwidth_gb_s": bandwidth, "speeds": speeds},
+    }
+    parts = ", ".join(f"{name} {megabytes(size)}" for name, size in sizes.items())
+    lines = [
+        f"The npu runs it whole. Smallest npu: {npu_options.smallest_npu(program)}",
+        f"Memory for a context of {header.context:,}: {megabytes(sum(sizes.values()))} ({parts})",
+        f"Whole tokens, estimated for {platform.clock_mhz:g} MHz and {bandwidth:g} GB/s:\n",
+        table(rows, ["position", "cycles", "of the bus", "for each GB/s of bus", "tokens/s"]),
+    ]
+    return data, "\n".join(lines)

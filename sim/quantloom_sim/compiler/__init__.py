@@ -1,0 +1,1 @@
+"""A model's metadata in, a program for the npu out."""

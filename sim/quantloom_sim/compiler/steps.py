@@ -1,0 +1,85 @@
+"""The vector operations of each elementwise step, on a piece of a vector that lies in X."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from quantloom.vector.operation import Function, Reduction
+from quantloom_sim.compiler.assembler import ONE, ZERO, Assembler, Operand, Place, Scratch
+from quantloom_sim.compiler.idioms import LOG2_E, SPARE, X, inverse_root, norm_floor, powers
+from quantloom_sim.compiler.prologue import OWN_FACTORS, PARTNER_FACTORS
+from quantloom_sim.golden import graph
+
+
+@dataclass
+class Piece:
+    """`count` numbers, which are `a * b + c`. That operation waits, so that more can join it."""
+
+    asm: Assembler
+    count: int
+    a: Operand
+    b: Operand = ONE
+    c: Operand = field(default=ZERO)
+
+    def settle(self, **options: Any) -> None:
+        """Do the waiting operation, with these options, and leave the numbers in X."""
+        if options or (self.a, self.b, self.c) != (X, ONE, ZERO):
+            self.asm.vector(self.count, self.a, self.b, self.c, keep=X, **options)
+        self.a, self.b, self.c = X, ONE, ZERO
+
+    def apply(self, step: graph.Node, other: Place | None) -> None:
+        """Take a step. `other` holds its second input for this piece."""
+        asm, count = self.asm, self.count
+        is_loading = isinstance(self.a, Place) or isinstance(self.b, Place)
+        if isinstance(step, graph.Add) and self.c == ZERO and not is_loading:
+            assert other
+            self.c = other
+            return
+        if isinstance(step, graph.HeadNorm):
+            self._normalize(step.epsilon)
+        self.settle()
+        if isinstance(step, graph.Silu):
+            asm.vector(count, X, -LOG2_E, function=Function.EXP2, keep=SPARE)
+            asm.vector(count, SPARE, ONE, ONE, function=Function.RECIPROCAL, keep=SPARE)
+            self.b = SPARE
+        elif isinstance(step, graph.Rope):
+            self._cross(step.rotation.on_halves)
+            asm.vector(count, X, OWN_FACTORS, keep=X)
+            self.c = SPARE
+        elif other:
+            self.b, self.c = (ONE, other) if isinstance(step, graph.Add) else (other, ZERO)
+
+    def mix(self, spans: Sequence[int]) -> None:
+        """Replace the numbers that lie each span apart by their sum and their difference."""
+        for span in spans:
+            if not isinstance(self.a, Scratch) or (self.b, self.c) != (ONE, ZERO):
+                self.settle()
+            assert isinstance(self.a, Scratch)
+            source, self.a = self.a.at, SPARE if self.a == X else X
+            for start in range(0, self.count, span):
+                first = source + start - start % (2 * span)
+                pair, is_second = (Scratch(first), ONE, Scratch(first + span)), start // span % 2
+                self.asm.vector(
+                    span, *pair, subtract=bool(is_second), keep=Scratch(self.a.at + start)
+                )
+
+    def _cross(self, on_halves: bool) -> None:
+        """Leave each number's partner, times its factor, in SPARE."""
+        if not on_halves:
+            self.asm.vector(self.count, X, PARTNER_FACTORS, swap=True, keep=SPARE)
+            return
+        half = self.count // 2
+        for own, partner in ((0, half), (half, 0)):
+            operands = Scratch(X.at + partner), Scratch(PARTNER_FACTORS.at + own)
+            self.asm.vector(half, *operands, keep=Scratch(SPARE.at + own))
+
+    def _normalize(self, epsilon: float) -> None:
+        asm, count = self.asm, self.count
+        with asm.registers(2) as [up, root]:
+            asm.move(root, norm_floor(epsilon))
+            self.settle(reduce=(Reduction.PEAK, root))
+            powers(asm, root, "squares", up)
+            asm.vector(count, X, up, keep=X)
+            asm.vector(count, X, X, reduce=(Reduction.SUM, root))
+            inverse_root(asm, root, count, up, epsilon)
+            asm.vector(count, X, root, keep=X)

@@ -1,0 +1,87 @@
+"""A simulated npu with a model, its program and a work area in memory."""
+
+import functools
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom.npu import Npu, NpuConfig
+from quantloom_sim.compiler.assembler import aligned
+from quantloom_sim.compiler.compile import Program
+from quantloom_sim.compiler.program import lay_out
+from quantloom_sim.device.npu_host import Addresses, NpuHost
+from quantloom_sim.device.simulated_device import SimulatedDevice
+from quantloom_sim.golden.npu import Cache
+from quantloom_sim.harness.simulation import Simulation
+
+_PAGE = 4096
+
+
+@dataclass(frozen=True)
+class TokenRun:
+    """One token on the npu. Without logits, `next_token` means nothing."""
+
+    next_token: int
+    logits: NDArray[np.float32] | None
+    cycles: int
+    """From the start to the interrupt."""
+    counters: dict[str, int]
+
+
+@functools.cache
+def npu_for(config: NpuConfig) -> Npu:
+    """Return the one npu of that shape, so that it is exported only once."""
+    return Npu(config)
+
+
+def default_addresses(program: Program) -> Addresses:
+    """Return places for the model, the program and the work area, one after the other from 0."""
+    at = aligned(program.header.model_bytes, _PAGE)
+    return Addresses(0, at, aligned(at + len(program.image), _PAGE))
+
+
+class SimulatedNpu(ExitStack):
+    """Use it in a `with`. The model's file is mapped, and any access outside the three fails."""
+
+    def __init__(
+        self,
+        program: Program,
+        config: NpuConfig,
+        simulation: Simulation | None = None,
+        latency: int | None = None,
+        addresses: Addresses | None = None,
+    ) -> None:
+        super().__init__()
+        self._program = program
+        self.addresses = at = addresses or default_addresses(program)
+        with ExitStack() as starting:
+            device = SimulatedDevice(npu_for(config), simulation, latency=latency)
+            self.device = starting.enter_context(device)
+            for path, offset in lay_out(program.network.model.paths)[0].items():
+                size = path.stat().st_size
+                device.map_file(at.model + offset, path)
+                if rest := aligned(size) - size:
+                    device.add_constant(at.model + offset + size, bytes(rest))
+            device.add_constant(at.program, program.image)
+            device.add_memory(at.work, program.header.work_bytes)
+            self.host = NpuHost(device, program.image, at)
+            self.push(starting.pop_all())
+
+    def run(self, token: int, position: int, with_logits: bool = True) -> TokenRun:
+        """Run a token, after all earlier positions."""
+        device, host = self.device, self.host
+        host.start(token, position, with_logits)
+        started = device.written_at
+        next_token, counters = host.finish()
+        if device.has_open_bursts:
+            raise device.fault("ended with a burst open")
+        logits = host.logits() if with_logits else None
+        return TokenRun(next_token, logits, device.interrupted_at - started, counters)
+
+    def fill_cache(self, layers: Iterable[Cache]) -> None:
+        """Put the golden model's cache in place of running its positions."""
+        for offset, cache in zip(self._program.cache_offsets, layers, strict=True):
+            self.device.write_memory(self.addresses.work + offset, self._program.cache.image(cache))

@@ -1,0 +1,61 @@
+"""A model's equations in plain float64: what the npu's rounding is measured against."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom_sim.golden import graph
+from quantloom_sim.golden.evaluator import Evaluator
+from quantloom_sim.golden.weights import Floats
+
+
+class Float64Model(Evaluator):
+    """The same weights as the npu has, with nothing else quantized."""
+
+    def __init__(self, output: graph.Node, memory: int = 0) -> None:
+        super().__init__(output, memory)
+        self._cache: dict[graph.Node, Floats] = {}
+
+    def _evaluate(self, node: graph.Node, tokens: NDArray[np.int64], *inputs: Any) -> Floats:
+        count = len(tokens)
+        positions = self.position + np.arange(count)
+        value: Floats
+        operation: Any = node, *inputs
+        match operation:
+            case (graph.Embedding(weights=weights) | graph.Constant(weights=weights),):
+                is_constant = isinstance(node, graph.Constant)
+                scaled, offset = weights.read(np.zeros(1, np.int64) if is_constant else tokens)
+                value = (scaled if offset is None else scaled - offset) * _scale(weights)
+            case graph.Linear(weights=weights), x:
+                value = np.hstack([x @ rows.whole.T for rows in self._rows(weights)])
+                value *= _scale(weights)
+            case graph.Norm(epsilon=epsilon) | graph.HeadNorm(epsilon=epsilon), x, gain:
+                x = x.reshape(count, -1, gain.shape[1])
+                roots = np.sqrt((x * x).mean(-1, keepdims=True) + epsilon)
+                value = x / np.where(roots == 0, 1, roots) * gain
+            case graph.Rope(rotation=rotation), x:
+                own, other = (factors[:, None] for factors in rotation.turn(positions))
+                x = x.reshape(count, -1, own.shape[-1])
+                value = (x * own + x[..., rotation.partners] * other) * rotation.gain
+            case graph.Attention(head=head), q, k, v:
+                new = np.stack([k, v]).reshape(2, count, -1, head)
+                cached = np.concatenate([self._cache.get(node, new[:, :0]), new], 1)
+                self._cache[node] = cached
+                keys, values = cached.transpose(0, 2, 1, 3)[:, :, None]
+                q = q.reshape(count, len(keys), -1, head).transpose(1, 2, 0, 3)
+                scores = q @ keys.swapaxes(-1, -2) / np.sqrt(head)
+                scores[..., np.arange(cached.shape[1]) > positions[:, None]] = -np.inf
+                odds = np.exp(scores - scores.max(-1, keepdims=True))
+                value = (odds / odds.sum(-1, keepdims=True) @ values).transpose(2, 0, 1, 3)
+            case graph.Silu(), x:
+                value = x * np.exp(-np.logaddexp(0, -x))
+            case graph.Add(), a, b:
+                value = a + b
+            case graph.Multiply(), a, b:
+                value = a * b
+        return value.reshape(-1, node.size)
+
+
+def _scale(weights: graph.Weights) -> float:
+    return 1.0 if weights.scale is None else weights.scale

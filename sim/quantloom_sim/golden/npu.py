@@ -1,0 +1,208 @@
+"""A whole token as the npu computes it, bit for bit. It follows the graph, and not the program."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quantloom_sim.golden import graph
+from quantloom_sim.golden.evaluator import Evaluator
+from quantloom_sim.golden.exact import sum_terms
+from quantloom_sim.golden.matmul import input_values
+from quantloom_sim.golden.products import ExactRows
+from quantloom_sim.golden.vector import (
+    BLOCK,
+    Singles,
+    add,
+    exp2,
+    finite,
+    multiply,
+    narrow,
+    reciprocal,
+    rsqrt,
+    total,
+)
+from quantloom_sim.golden.weights import Floats
+
+_TILE = 256
+_FLOOR = 2.0**-100
+_TOPS = {"Q8_0": 21, "F16": 14, "BF16": 14}
+"""The exponent to which a vector's peak is brought before it is narrowed."""
+_LOG2_E = math.log2(math.e)
+
+
+@dataclass(frozen=True)
+class Cache:
+    """One layer's, by position and KV head. A key or a value is its numbers times its scale."""
+
+    keys: NDArray[np.uint8]
+    key_scales: Singles
+    values: NDArray[np.int8]
+    value_scales: Singles
+
+
+@dataclass(frozen=True)
+class _Normed:
+    """`weighted * up * root`, whose factors a `Linear` applies to its results instead."""
+
+    weighted: Singles
+    up: Singles
+    root: Singles
+
+
+class GoldenNpu(Evaluator):
+    """Caches keys as `keys`, Q8_0 or F16. Raises `NotFinite` where the npu would stop."""
+
+    def __init__(self, output: graph.Node, keys: str, memory: int = 0) -> None:
+        super().__init__(output, memory)
+        self._keys = keys
+        self.caches: dict[graph.Node, Cache] = {}
+
+    def _evaluate(self, node: graph.Node, tokens: NDArray[np.int64], *inputs: Any) -> Any:
+        count = len(tokens)
+        positions = self.position + np.arange(count)
+        value: Singles
+        operation: Any = node, *inputs
+        match operation:
+            case (graph.Embedding(weights=weights),):
+                value = _gather(weights, tokens)
+            case (graph.Constant(weights=weights),):
+                value = _gather(weights, np.zeros(1, np.int64))
+            case graph.Linear(weights=weights), x:
+                value = self._linear(weights, x)
+            case graph.Norm(epsilon=epsilon), x, gain:
+                return _Normed(multiply(x, gain), *_norm_factors(x, epsilon))
+            case graph.HeadNorm(epsilon=epsilon), x, gain:
+                x = x.reshape(count, -1, gain.shape[1])
+                up, root = _norm_factors(x, epsilon)
+                value = multiply(multiply(multiply(x, up), root), gain)
+            case graph.Rope(rotation=rotation), x:
+                own, other = (factors[:, None] for factors in _turn(rotation, positions))
+                x = x.reshape(count, -1, own.shape[-1])
+                value = add(multiply(x, own), multiply(x[..., rotation.partners], other))
+            case graph.Attention(head=head), q, k, v:
+                q, k, v = (x.reshape(count, -1, head) for x in (q, k, v))
+                mixings = (1 if head % 4 else 2) if self._keys == "Q8_0" else 0
+                cache = self._remember(node, _mixed(k, mixings), v)
+                q = _mixed(q, mixings).reshape(count, -1)
+                value = self._attend(q, cache, positions, _LOG2_E / math.sqrt(head) / 2**mixings)
+            case graph.Silu(), x:
+                value = multiply(x, reciprocal(add(exp2(multiply(x, -_LOG2_E)), 1)))
+            case graph.Add(), a, b:
+                value = add(a, b)
+            case graph.Multiply(), a, b:
+                value = multiply(a, b)
+        return value.reshape(-1, node.size)
+
+    def _linear(self, weights: graph.Weights, x: Singles | _Normed) -> Singles:
+        inputs, factor = _narrowed(x.weighted if isinstance(x, _Normed) else x, weights.input_type)
+        if isinstance(x, _Normed):
+            factor = multiply(multiply(factor, x.up), x.root)
+        if weights.scale is not None:
+            factor = multiply(factor, weights.scale)
+        return multiply(np.hstack([rows.times(inputs) for rows in self._rows(weights)]), factor)
+
+    def _remember(self, node: graph.Node, k: Singles, v: Singles) -> Cache:
+        up, key_scales = _powers(_peak(k), _TOPS[self._keys])
+        value_scales = multiply(_peak(v), 1 / 127)
+        levels = np.rint(multiply(v, reciprocal(value_scales))).astype(np.int8)
+        parts: list[Any] = [narrow(multiply(k, up), self._keys), key_scales, levels, value_scales]
+        if node in self.caches:
+            older = vars(self.caches[node]).values()
+            parts = [np.concatenate(both) for both in zip(older, parts, strict=True)]
+        self.caches[node] = Cache(*parts)
+        return self.caches[node]
+
+    def _attend(
+        self, q: Singles, cache: Cache, positions: NDArray[np.int64], gain: float
+    ) -> Singles:
+        _, kv_heads, head = cache.values.shape
+        up, down = _powers(_peak(q), _TOPS[self._keys])
+        heads = multiply(q, up).reshape(len(q), kv_heads, -1, head)
+        queries = input_values(self._keys, narrow(heads, self._keys))
+        factor = multiply(down, gain)
+        out = np.zeros(heads.shape, np.float32)
+        largest = np.full((*heads.shape[:-1], 1), np.finfo(np.float32).min)
+        sums = np.zeros_like(largest)
+        for start in range(0, positions[-1] + 1, _TILE):
+            tile, live = slice(start, start + _TILE), slice(max(0, start - positions[0]), None)
+            seen = np.arange(len(cache.keys))[tile] <= positions[live, None, None]
+            for kv in range(kv_heads):
+                at = live, kv
+                keys = ExactRows.of(
+                    input_values(self._keys, cache.keys[tile, kv]), self._keys == "F16"
+                )
+                scales = multiply(cache.key_scales[tile, kv, 0] * seen, factor[live, None])
+                scores = multiply(_times(keys, queries[at]), scales)
+                top = np.maximum(
+                    largest[at], np.where(seen, scores, -np.inf).max(-1, keepdims=True)
+                )
+                odds = exp2(add(np.where(seen, scores, top), -top)) * seen
+                kept = multiply(sums[at], exp2(add(largest[at], -top))) if start else sums[at]
+                largest[at], sums[at] = top, add(kept, total(odds))
+                share = reciprocal(sums[at])
+
+                weights, down = _narrowed(multiply(odds, cache.value_scales[tile, kv, 0]), "Q8_0")
+                values = cache.values[tile, kv].T.astype(np.float64)
+                values = np.pad(values, [(0, 0), (0, -values.shape[1] % BLOCK)])
+                new = multiply(_times(ExactRows.of(values), weights), multiply(down, share))
+                out[at] = add(new, multiply(out[at], multiply(kept, share)))
+        return out
+
+
+def _mixed(heads: Singles, stages: int) -> Singles:
+    """The first stages of a Hadamard transform, which keeps products but for a power of two."""
+    for stage in range(stages):
+        low, high = np.split(heads.reshape(len(heads), -1, 2, heads.shape[-1] >> stage + 1), 2, 2)
+        heads = np.concatenate([add(low, high), add(low, -high)], 2).reshape(heads.shape)
+    return heads
+
+
+def _times(rows: ExactRows, x: Floats) -> Singles:
+    return rows.times(x.reshape(-1, x.shape[-1])).reshape(*x.shape[:-1], -1)
+
+
+def _gather(weights: graph.Weights, rows: NDArray[np.int64]) -> Singles:
+    """All but F32 goes through the core, and so through its window."""
+    scaled, offset = weights.read(rows)
+    if weights.type != "F32":
+        scaled = sum_terms(np.stack([scaled] if offset is None else [scaled, -offset], -1))[0]  # type: ignore[assignment]
+    return multiply(scaled, 1 if weights.scale is None else weights.scale)
+
+
+def _peak(x: Singles, floor: float = _FLOOR) -> Singles:
+    return np.asarray(np.maximum(np.abs(x).max(-1, keepdims=True), np.float32(floor)))
+
+
+def _powers(peak: Singles, top: int) -> tuple[Singles, Singles]:
+    """Return the power of two that gives the peak the exponent `top`, and its inverse."""
+    exponent = np.frexp(peak)[1] - 1
+    return finite(np.exp2(top - exponent)), finite(np.exp2(exponent - top))
+
+
+def _narrowed(x: Singles, type: str) -> tuple[Floats, Singles]:
+    up, down = _powers(_peak(x), _TOPS[type])
+    return input_values(type, narrow(multiply(x, up), type)), down
+
+
+def _norm_factors(x: Singles, epsilon: float) -> tuple[Singles, Singles]:
+    up, _ = _powers(_peak(x, max(_FLOOR, math.sqrt(epsilon))), 1)
+    scaled = multiply(x, up)
+    mean = multiply(total(multiply(scaled, scaled)), 1 / x.shape[-1])
+    return up, rsqrt(add(mean, multiply(multiply(up, epsilon), up)))
+
+
+def _turn(rotation: graph.Rotation, positions: NDArray[np.int64]) -> tuple[Singles, Singles]:
+    """A position's turn is made of one for each of its bits."""
+    own = finite(np.full((len(positions), len(rotation.partners)), rotation.gain))
+    other = np.zeros_like(own)
+    for bit in range(int(positions[-1]).bit_length()):
+        cos, sin = (finite(x.astype(np.float32)) for x in rotation.turn(np.array([1 << bit])))
+        turned = (
+            add(multiply(own, cos), -multiply(other, sin)),
+            add(multiply(other, cos), multiply(own, sin)),
+        )
+        own, other = np.where(positions[:, None] >> bit & 1, turned, (own, other))
+    return own, other

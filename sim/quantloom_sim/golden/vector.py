@@ -1,0 +1,113 @@
+"""The vector unit's arithmetic, bit for bit. What would end a token raises `NotFinite`."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Singles: TypeAlias = NDArray[np.float32]
+
+BLOCK = 32
+"""The numbers that share a Q8_0 scale."""
+_SMALLEST = 2.0**-126
+_SUM_STEP, _SUM_LIMIT = 2.0**-34, 16
+
+
+class NotFinite(ArithmeticError):
+    """A number is NaN, or too large for its place."""
+
+
+def finite(x: ArrayLike) -> Singles:
+    """Return x rounded to FP32, with +0 for all that lies below the normal range."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = np.where(np.abs(x) < _SMALLEST, 0, x).astype(np.float32)
+    if not np.isfinite(rounded).all():
+        raise NotFinite
+    return rounded
+
+
+def multiply(a: ArrayLike, b: ArrayLike) -> Singles:
+    """Return `a * b`."""
+    return finite(np.multiply(finite(a), finite(b), dtype=np.float64))
+
+
+def add(a: ArrayLike, b: ArrayLike) -> Singles:
+    """Return `a + b`. float64 has over twice the bits, so rounding twice does no harm."""
+    return finite(np.add(finite(a), finite(b), dtype=np.float64))
+
+
+def _chord(curve: NDArray[np.float64], place: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Follow the line between two of 129 knots, for a place of 20 bits."""
+    knots = np.rint(curve * 2**21).astype(np.int64)
+    knot, along = np.divmod(place, 2**13)
+    return np.asarray((knots[knot] + (knots[knot + 1] - knots[knot]) * along // 2**13) / 2**21)
+
+
+_STEPS = np.arange(129) / 128
+
+
+def exp2(x: Singles) -> Singles:
+    """Return 2^x, which stops just under 2^128."""
+    fixed = np.minimum(np.abs(x, dtype=np.float64) * 2**20, 2**27 - 1).astype(np.int64)
+    whole, place = np.divmod(np.where(x < 0, -fixed - 1, fixed), 2**20)
+    return finite(np.ldexp(_chord(np.exp2(_STEPS), place), whole))
+
+
+def _split(x: Singles) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the exponent, and how far the significand lies under 2."""
+    bits = np.asarray(x).view(np.uint32).astype(np.int64)
+    return bits // 2**23 % 256 - 127, 2**20 - 1 - bits % 2**23 // 8
+
+
+def reciprocal(x: Singles) -> Singles:
+    """Return 1/x, where zero counts as 2^-127."""
+    exponent, place = _split(x)
+    return finite(np.copysign(np.ldexp(_chord(2 / (2 - _STEPS), place), -exponent - 1), x))
+
+
+def rsqrt(x: Singles) -> Singles:
+    """Return 1/sqrt(|x|), where zero counts as 2^-127."""
+    exponent, place = _split(x)
+    even, odd = (_chord(2 / np.sqrt(n * (2 - _STEPS)), place) for n in (1, 2))
+    return finite(np.ldexp(np.where(exponent % 2, odd, even), -(exponent // 2) - 1))
+
+
+def total(x: Singles) -> Singles:
+    """Return the sum of the magnitudes along the last axis, each cut to 2^-34, rounded once."""
+    if (np.abs(x) >= _SUM_LIMIT).any():
+        raise NotFinite
+    steps = (np.abs(x, dtype=np.float64) / _SUM_STEP).astype(np.int64).sum(-1, keepdims=True)
+    return np.asarray(steps.astype(np.float32) * np.float32(_SUM_STEP))
+
+
+def _rounded(x: Singles, bits: int) -> NDArray[np.float64]:
+    significand, exponent = np.frexp(x.astype(np.float64))
+    return np.asarray(np.ldexp(np.rint(significand * 2**bits), exponent - bits))
+
+
+def _half(x: NDArray[np.float64]) -> NDArray[np.float16]:
+    if (np.abs(x) >= 2**16).any():
+        raise NotFinite
+    return np.where(np.abs(x) < 2.0**-14, 0, x).astype("<f2")
+
+
+def narrow(x: Singles, type: str) -> NDArray[np.uint8]:
+    """Return the bytes of vectors [..., n] as F32, F16, BF16 or Q8_0."""
+    if type == "F32":
+        return np.ascontiguousarray(x, "<f4").view(np.uint8)
+    if type == "F16":
+        return np.ascontiguousarray(_half(_rounded(x, 11))).view(np.uint8)
+    if type == "BF16":
+        upper_halves = finite(_rounded(x, 8)).view(np.uint32) >> 16
+        return np.ascontiguousarray(upper_halves, "<u2").view(np.uint8)
+
+    padded = np.pad(_rounded(x, 11), [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % BLOCK)])
+    blocks = padded.reshape(*x.shape[:-1], -1, BLOCK)
+    # The scale is the peak times (1 + 2^-7) / 128. What that adds past a power of two counts twice.
+    significand, exponent = np.frexp(np.abs(blocks).max(-1, keepdims=True))
+    steps = significand * 2048 + significand * 2048 // 128
+    scale = np.ldexp(np.where(steps > 2048, 2 * steps - 2048, steps), exponent - 11 - 7)
+    ratios = np.abs(blocks) / np.where(scale == 0, 1, scale)
+    levels = np.copysign(np.floor(ratios + 0.5), blocks).astype(np.int8)
+    parts = [_half(scale).view(np.uint8), levels.view(np.uint8)]
+    return np.concatenate(parts, -1).reshape(*x.shape[:-1], -1)

@@ -1,0 +1,90 @@
+"""A program's files, its listing, and the pairing with its model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from quantloom import CoreConfig, InputError, NpuConfig, find_formats
+from quantloom_sim import compile_model, list_program, open_model, run_model
+from quantloom_sim.compiler.architectures import ARCHITECTURES
+from quantloom_sim.compiler.program import model_crc, read_header
+from quantloom_sim.device.npu import SimulatedNpu
+from tests.fixtures.random_models import Shape, write_model
+
+PLAIN = NpuConfig(CoreConfig(find_formats("Q4_0,Q8_0")))
+DATA = Path(__file__).parent / "data"
+
+
+def test_compile_writes_what_it_reports(cli):
+    model = write_model(Path("m.gguf"), Shape())
+    data = cli("compile", model, "-o", "out", "--context", 300, "--json").json
+    image = Path("out", data["program"]).read_bytes()
+    header = read_header(image)
+    assert (data["program_bytes"], data["model_bytes"]) == (len(image), model.stat().st_size)
+    assert (data["work_bytes"], data["context"]) == (header.work_bytes, 300)
+    assert header.format_codes == [2, 8, 24]
+    assert Path("out/ql_program.txt").read_text() == list_program(image)
+    assert cli("compile", model, "-o", "out", "--json").json["work_bytes"] > header.work_bytes
+
+    Path("out/ql_program.h").write_text("mine")
+    refused = cli("compile", model, "-o", "out")
+    assert refused.status == 2 and Path("out/ql_program.h").read_text() == "mine"
+
+
+def test_the_listing_reads_as_the_program(tmp_path):
+    model = open_model(write_model(tmp_path / "m.gguf", Shape()))
+    lines = [line[7:] for line in list_program(compile_model(model).image).splitlines()]
+    weights = model.tensor("blk.1.ffn_down.weight").record.offset
+    at = lines.index(f"multiply_model {weights}")
+    assert lines[at - 4 : at - 1] == ["format 8", "rows 64", "columns 96"]
+    assert lines.count("vector reciprocal([256] * r1 + r1) -> [256]") == 2
+    assert lines[-1] == "end"
+
+
+def test_a_program_holds_no_weights_and_names_its_file(tmp_path):
+    paths = [write_model(tmp_path / f"{seed}.gguf", Shape(), seed) for seed in (1, 2)]
+    first, second = (compile_model(open_model(path)) for path in paths)
+    assert first.image[128:] == second.image[128:]
+    assert first.header.model_crc != second.header.model_crc
+
+
+@pytest.mark.parametrize(
+    ("at", "message"), [(0, "no program"), (4, "has version 0"), (40, "damaged"), (-1, "damaged")]
+)
+def test_a_changed_program_is_refused(tmp_path, at, message):
+    image = bytearray(compile_model(open_model(write_model(tmp_path / "m.gguf", Shape()))).image)
+    image[at] ^= 1
+    with pytest.raises(InputError, match=message):
+        list_program(bytes(image))
+
+
+def test_a_stored_program_of_version_1_still_runs():
+    model, image = open_model(DATA / "model.gguf"), (DATA / "program-v1.bin").read_bytes()
+    header = read_header(image)
+    assert header.model_crc == model_crc(model.paths, header.model_header_bytes)
+    stored = replace(compile_model(model), image=image, header=header)
+    with SimulatedNpu(stored, PLAIN) as npu:
+        logits = [npu.run(token, position).logits for position, token in enumerate([1, 2, 3])]
+    assert np.array_equal(logits, np.load(DATA / "logits-v1.npy"))
+
+
+def test_a_new_architecture_runs(tmp_path, monkeypatch):
+    """Attention and the feed-forward network side by side, in an order that Llama has nowhere."""
+
+    def parallel(model):
+        sizes, x = model.sizes, model.embedding("token_embd")
+        for block in model.blocks():
+            h, g = block.norm("attn_norm", x), block.norm("ffn_norm", x)
+            q = block.rope(block.linear("attn_q", h, sizes.heads * sizes.head), True)
+            k, v = (block.linear(f"attn_{n}", h, sizes.kv_heads * sizes.head) for n in "kv")
+            attended = block.linear("attn_output", block.attention(q, k, v), sizes.width)
+            gate, up = (block.linear(f"ffn_{n}", g, sizes.feed_forward) for n in ("gate", "up"))
+            mixed = block.linear("ffn_down", block.silu(up + gate) * gate, sizes.width)
+            x = block.silu(attended) * x + mixed + x
+        return model.logits("output", model.norm("output_norm", x), tied_to="token_embd")
+
+    monkeypatch.setitem(ARCHITECTURES, "parallel", parallel)
+    model = open_model(write_model(tmp_path / "m.gguf", Shape("parallel")))
+    assert run_model(model, [1, 2, 3], 2, PLAIN).mismatches == 0

@@ -1,0 +1,71 @@
+"""The C driver and the program's C files, as they ship, against the RTL and its faults."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from quantloom import CoreConfig, Npu, NpuConfig, find_formats
+from quantloom.tools import programs
+from quantloom.tools.files import write_texts
+from quantloom_sim import Simulation, compile_model, open_model, write_program
+from quantloom_sim.device.npu import npu_for
+from quantloom_sim.device.simulated_device import BUS_HEADERS
+from quantloom_sim.harness import native
+from quantloom_sim.llm.running import golden_model
+from tests.fixtures.random_models import Shape, write_model
+from tests.marks import slow
+
+CONFIG = NpuConfig(CoreConfig(find_formats("Q8_0"), buffer_bytes=512), addr_bits=18)
+SHAPE = Shape("llama", 1, 32, 32, 2, 1, 16, 20, 4, ("Q8_0",))
+
+
+@pytest.fixture(scope="module")
+def play(tmp_path_factory):
+    folder, npu = tmp_path_factory.mktemp("npu"), npu_for(CONFIG)
+    program = compile_model(open_model(write_model(folder / "model.gguf", SHAPE)), CONFIG)
+    golden_model(program.network).logits([1, 2]).tofile(folder / "logits.bin")
+    write_program(program, folder)
+    texts = {name: text for name, text in npu.extra_files("ql_").items() if name[-2:] in ".c.h"}
+    texts |= {name: (folder / name).read_text() for name in ("ql_program.c", "ql_program.h")}
+    sources = [*BUS_HEADERS, Path(__file__).with_name("token_scenarios.cpp")]
+    bench = native.build_program(npu, sources, texts=texts)
+    return lambda *arguments: native.run_program(bench, arguments, folder, Simulation())
+
+
+@pytest.mark.parametrize(
+    ("scenario", "stall"),
+    [
+        ("runs_tokens", 0),
+        ("runs_tokens", 0.5),
+        ("abort_at_any_cycle", 0.3),
+        ("reset_at_any_cycle", 0.1),
+        ("bus_errors", 0.3),
+        ("damaged_programs", 0.1),
+        ("hardware_refuses", 0),
+        ("driver_refuses", 0),
+        slow("abort_at_every_cycle", 0),
+        slow("many_damaged_programs", 0.2),
+    ],
+)
+def test_scenario(play, scenario, stall):
+    assert "finished" in play(scenario, stall)
+
+
+def test_the_driver_is_freestanding_c99_under_any_prefix(tmp_path):
+    files = npu_for(CONFIG).extra_files("chip_")
+    assert not any("ql_" in text.lower() for text in files.values())
+    write_texts(tmp_path, files)
+    flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Werror", "-O2"]
+    target = ["-target", "riscv32-freestanding", "-ffreestanding"]
+    compiler = [sys.executable, "-m", "ziglang", "cc"]
+    programs.run([*compiler, *target, *flags, "-c", "chip_npu.c", "-o", "driver.o"], tmp_path)
+    symbols = (tmp_path / "driver.o").read_bytes()
+    assert b"chip_npu_load" in symbols
+    assert not any(name in symbols for name in (b"malloc", b"memcpy", b"memset"))
+
+
+def test_the_manuals_register_page_is_current():
+    page = Path(__file__).parents[2] / "docs" / "npu-registers.md"
+    expected = Npu().extra_files("ql_")["ql_npu_registers.md"]
+    assert page.read_text() == expected, "copy it from `generate npu`"

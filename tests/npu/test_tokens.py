@@ -1,0 +1,184 @@
+"""Whole tokens on the RTL, against the golden model, bit for bit."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from quantloom import CoreConfig, InputError, NpuConfig, find_formats
+from quantloom_sim import Simulation, compile_model, measure_token, open_model, run_model
+from quantloom_sim.compiler.timing import predict_token
+from quantloom_sim.device.npu import SimulatedNpu
+from quantloom_sim.device.npu_host import Addresses, TokenFailed
+from quantloom_sim.golden.vector import NotFinite
+from quantloom_sim.llm.running import golden_model
+from tests.fixtures.random_models import LLAMA_3_2_1B, QKV, QWEN3_0_6B, TERNARY, Shape, write_model
+from tests.marks import slow
+
+PLAIN = NpuConfig(CoreConfig(find_formats("Q4_0,Q8_0")))
+WIDE = NpuConfig(CoreConfig(find_formats("Q4_0,Q4_K,TQ2_0,F16,BF16"), 32, 16), addr_bits=40)
+NARROW = NpuConfig(CoreConfig(find_formats("Q4_0,F16"), bus_bytes=4, multipliers=0))
+EVERY_BIAS = (*QKV, "attn_output", "ffn_gate", "ffn_up", "ffn_down")
+ONE_LAYER = Shape(layers=1)
+ODD = Shape("qwen3", 1, 50, 131, 3, 1, 6, 259, 600, ("F16", "BF16"), "BF16", "F16", False, QKV)
+K_TYPES = Shape("qwen2", 1, 256, 256, 2, 2, 128, 9, 600, ("Q4_K", "TQ2_0", "F16"), "Q4_K")
+
+
+@pytest.fixture
+def model(tmp_path):
+    return lambda shape, **options: open_model(write_model(tmp_path / "m.gguf", shape, **options))
+
+
+def check(model, config, simulation=None, tokens=(3, 1, 4), **options):
+    run = run_model(model, tokens, 2, config, simulation, all_logits=True, **options)
+    assert run.mismatches == 0 and len(run.logits) == len(tokens) + 1 and run.logits.std() > 0
+    return run
+
+
+@pytest.mark.parametrize(
+    ("config", "shape"),
+    [
+        (PLAIN, Shape()),
+        (PLAIN, Shape("qwen2", 1, 96, 160, 2, 2, 48, biases=EVERY_BIAS, tied=False)),
+        (PLAIN, Shape("qwen3", 1, 32, 32, 1, 1, 256, embedding="F32", tied=False, vectors="Q8_0")),
+        (PLAIN, replace(ONE_LAYER, tensors={"blk.0.ffn_up.scale": np.float32([0.3])})),
+        (WIDE, ODD),
+        (WIDE, K_TYPES),
+        slow(NARROW, replace(ODD, types=("F16",), embedding="F16")),
+        slow(NARROW, Shape()),
+    ],
+)
+def test_a_model_runs_whatever_the_memory_does(model, config, shape):
+    check(model(shape), config, Simulation(stall=0.3), latency=3)
+
+
+def test_results_do_not_depend_on_the_build_or_the_context(model):
+    tiny = model(Shape())
+    runs = [check(tiny, PLAIN, context=4), check(tiny, WIDE, latency=300), check(tiny, PLAIN)]
+    assert all(np.array_equal(run.logits, runs[0].logits) for run in runs)
+
+
+@pytest.mark.parametrize("simulator", [slow("icarus"), slow("verilator")])
+def test_under_cocotb(model, simulator):
+    shape = Shape("qwen3", 1, 32, 32, 2, 1, 16, 20, 4, biases=QKV)
+    check(model(shape), PLAIN, Simulation(simulator, stall=0.1), tokens=[1])
+
+
+def test_every_position_across_a_tiles_end(model):
+    shape = Shape("llama", 1, 32, 32, 2, 1, 16, 20, 300, gains={"attn_q": 4})
+    tokens = np.random.default_rng(0).integers(0, 20, 290).tolist()
+    check(model(shape), PLAIN, tokens=tokens, latency=1)
+
+
+@pytest.mark.parametrize(
+    ("config", "shape", "position"),
+    [
+        (PLAIN, Shape(), 8),
+        (PLAIN, Shape(), 511),
+        (PLAIN, Shape("llama", 1, 288, 768, 6, 6, 48), 512),
+        (PLAIN, replace(ONE_LAYER, context=2000), 1333),
+        (PLAIN, Shape("llama", 1, 32, 32, 1, 1, 32, 262_144), 0),
+        (WIDE, ODD, 590),
+        (WIDE, K_TYPES, 300),
+        slow(PLAIN, Shape("llama", 1, 32, 32, 1, 1, 32, context=32_768), 32_767),
+        slow(PLAIN, replace(ONE_LAYER, layers=100), 2),
+        slow(PLAIN, Shape("llama", 1, 32, 16_384, 1, 1, 32), 2),
+        slow(PLAIN, QWEN3_0_6B, 8),
+        slow(PLAIN, LLAMA_3_2_1B, 8),
+    ],
+)
+def test_a_token_after_a_filled_cache_takes_the_predicted_cycles(model, config, shape, position):
+    tiny = model(shape)
+    run = measure_token(tiny, position, config)
+    predicted = predict_token(compile_model(tiny, config, context=position + 1), config, position)
+    assert run.mismatches == 0 and run.bytes_read >= run.bytes_needed
+    assert predicted.cycles == pytest.approx(run.cycles, rel=0.03)
+
+
+@pytest.mark.parametrize(("position", "cycles"), [(8, 280_272), (512, 362_718)])
+def test_a_layer_of_smollm2_has_not_slowed(model, position, cycles):
+    layer = Shape("llama", 1, 576, 1536, 9, 3, 64, 64, 1024, ("Q4_0",))
+    assert measure_token(model(layer), position, PLAIN).cycles == cycles
+
+
+@pytest.mark.slow
+def test_a_ternary_token_fills_the_bus(model):
+    run = measure_token(model(TERNARY), 8)
+    assert run.mismatches == 0 and run.bus_share >= 0.9
+
+
+def test_shards_lie_one_after_the_other(model):
+    sharded = model(Shape(), split_max_tensors=8, small_first_shard=True)
+    assert len(sharded.paths) > 2
+    assert np.array_equal(check(sharded, PLAIN).logits, check(model(Shape()), PLAIN).logits)
+
+
+def test_a_file_of_over_4_gib_at_high_addresses(model, tmp_path):
+    """Its tensors are moved behind a hole, which takes no room."""
+    small = model(ONE_LAYER)
+    content, gap = small.paths[0].read_bytes(), 5 << 30
+    start = min(each.record.offset for each in small.tensors.values())
+    head = bytearray(content[:start])
+    for name, tensor in list(small.tensors.items())[1::2]:
+        at = head.index(len(name).to_bytes(8, "little") + name.encode())
+        at += 8 + len(name) + 4 + 8 * len(tensor.shape) + 4
+        head[at : at + 8] = (tensor.record.offset - start + gap).to_bytes(8, "little")
+    with (tmp_path / "large.gguf").open("wb") as file:
+        file.write(head + content[start:])
+        file.seek(start + gap)
+        file.write(content[start:])
+    large = open_model(tmp_path / "large.gguf")
+    with pytest.raises(InputError, match="raise --addr-bits"):
+        compile_model(large, PLAIN)
+    program = compile_model(large, WIDE)
+    places = Addresses((1 << 36) - 48, (1 << 33) - 160, (1 << 39) - 4112)
+    with SimulatedNpu(program, WIDE, addresses=places) as npu:
+        assert np.array_equal(npu.run(5, 0).logits, check(small, PLAIN, tokens=[5]).logits[0])
+
+
+@pytest.mark.parametrize("gain", [2.0**-70, 2.0**70])
+def test_tiny_and_huge_activations_keep_their_precision(model, gain):
+    """Powers of two that cancel out must change no bit."""
+    shape = replace(ONE_LAYER, embedding="F32", tied=False)
+    shape = replace(shape, metadata={"attention.layer_norm_rms_epsilon": 0.0})
+    usual = check(model(shape), PLAIN).logits
+    factors = {"attn_q": gain, "attn_k": 1 / gain, "attn_v": gain, "ffn_up": gain}
+    tensors = {f"blk.0.{name}.scale": np.float32([x]) for name, x in factors.items()}
+    scaled = model(replace(shape, gains={"token_embd": gain}, tensors=tensors))
+    assert np.array_equal(check(scaled, PLAIN).logits, usual)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"gains": {"attn_norm": np.nan}},
+        {"tensors": {"blk.0.attn_k.scale": np.float32([3e38])}},
+        {"tensors": {"blk.0.attn_v.scale": np.float32([3e38])}},
+        {"tensors": {f"blk.0.{name}.scale": np.float32([1e20]) for name in QKV}},
+        {"tensors": {"token_embd.scale": np.float32([3e38])}},
+        {"gains": {"ffn_down": 1e9}},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_nan_or_an_overflow_ends_the_token(model, change):
+    program = compile_model(model(replace(ONE_LAYER, **change)), PLAIN)
+    with SimulatedNpu(program, PLAIN) as npu, pytest.raises(TokenFailed, match="NaN or overflow"):
+        npu.run(1, 0)
+    with pytest.raises(NotFinite):
+        golden_model(program.network).logits([1])
+
+
+@pytest.mark.parametrize("part", ["keys_at", "key_scales_at", "value_scales_at"])
+def test_a_nan_in_the_cache_ends_the_token(model, part):
+    program = compile_model(model(ONE_LAYER), PLAIN)
+    with SimulatedNpu(program, PLAIN) as npu:
+        npu.run(1, 0)
+        at = npu.addresses.work + program.cache_offsets[0] + getattr(program.cache, part)
+        npu.device.write_memory(at, b"\xff" * 4)
+        with pytest.raises(TokenFailed, match="position 1: a number was NaN"):
+            npu.run(1, 1)
+
+
+def test_the_host_refuses_a_program_that_the_npu_cannot_run(model):
+    with pytest.raises(InputError, match="needs format 1, which the npu in native lacks"):
+        SimulatedNpu(compile_model(model(ODD), WIDE), PLAIN)
