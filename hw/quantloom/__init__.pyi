@@ -51,6 +51,10 @@ from .npu import NpuConfig as NpuConfig
 from .soc import BOARDS as BOARDS
 from .soc import Demo as Demo
 from .soc import DemoConfig as DemoConfig
+from .system.bitstream import build_soc as build_soc
+from .system.boards import SOC_BOARDS as SOC_BOARDS
+from .system.boards import SocBoard as SocBoard
+from .system.core import add_to_litex as add_to_litex
 from .tools.install import Inventory as Inventory
 from .tools.install import check_tools as check_tools
 from .tools.install import find_tool as find_tool

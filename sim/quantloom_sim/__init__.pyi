@@ -29,12 +29,14 @@ from .llm.generation import Platform as Platform
 from .llm.generation import generate_text as generate_text
 from .llm.offload import FailedProduct as FailedProduct
 from .llm.offload import Work as Work
+from .llm.prompt_section import with_prompt as with_prompt
+from .llm.runners import OnBoard as OnBoard
 from .llm.running import ModelRun as ModelRun
-from .llm.running import TokenBench as TokenBench
-from .llm.running import measure_token as measure_token
 from .llm.running import run_model as run_model
 from .llm.sampling import Sampling as Sampling
 from .llm.tiny import TINY_MODEL as TINY_MODEL
+from .llm.token_bench import TokenBench as TokenBench
+from .llm.token_bench import measure_token as measure_token
 from .locks.bench import BystanderRun as BystanderRun
 from .locks.bench import LockBench as LockBench
 from .locks.bench import LockRun as LockRun

@@ -16,7 +16,7 @@ SIZE = 1024
 @pytest.mark.parametrize("bus_bytes", [4, 16])
 def test_both_masters_get_what_they_wrote_while_they_compete(bus_bytes):
     engine = Engine(EngineConfig(CoreConfig(find_formats("F16"), bus_bytes=bus_bytes)))
-    memory, chance = DemoMemory(engine.m_axi.signature, SIZE), random.Random(bus_bytes)
+    memory, chance = DemoMemory(engine.m_axi.signature, SIZE, 16), random.Random(bus_bytes)
     bus, side = memory.bus, memory.side
     data, half = chance.randbytes(SIZE // 2), SIZE // 2
     beats, answers = [], []

@@ -8,7 +8,7 @@ import pytest
 from quantloom_sim import TINY_MODEL, Sampling, open_model
 from quantloom_sim.gguf.fields import Field
 from quantloom_sim.gguf.writer import OutputTensor, write_gguf
-from quantloom_sim.llm import running
+from quantloom_sim.llm import runners
 from quantloom_sim.llm.host import running_host
 from tests.fixtures.random_models import Shape, write_model
 
@@ -46,8 +46,8 @@ def test_logits_are_saved_for_each_position_and_are_llama_cpps(cli):
 
 
 def test_a_mismatch_fails_the_run(cli, monkeypatch):
-    logits = running.GoldenNpu.logits
-    monkeypatch.setattr(running.GoldenNpu, "logits", lambda *a: np.nextafter(logits(*a), 99))
+    logits = runners.GoldenNpu.logits
+    monkeypatch.setattr(runners.GoldenNpu, "logits", lambda *a: np.nextafter(logits(*a), 99))
     outcome = cli("run", TINY_MODEL, "--tokens", "5", "-n", 1, *NPU, "--json")
     assert (outcome.status, outcome.json["mismatches"]) == (1, 1024)
 
@@ -106,7 +106,7 @@ def test_ids_need_no_tokenizer(cli):
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(cli, words, message, monkeypatch):
-    monkeypatch.delattr(running, "SimulatedNpu")
+    monkeypatch.delattr(runners, "SimulatedNpu")
     outcome = cli("run", TINY_MODEL, *words)
     assert outcome.status == 2 and message in outcome.err
 

@@ -114,10 +114,11 @@ def test_bus_shares_follow_from_the_cycles(manual):
 
 def test_the_readme_repeats_the_speeds(manual):
     engine = {row["Type"]: row for row in manual["engine"].table("`small`: cycles")}
-    models = {row["Model"]: row for row in manual["llm"].table("Model")}
+    first, *_ = manual["running"].table("Model")
     shares = [f"{engine[t]['`small`: bus share']} in {t}" for t in ("Q4_0", "Q2_K", "Q1_0")]
-    tokens = f"{models['Q4_0']['Tokens/s for each GB/s']} tokens a second"
-    check(missing(manual["README"], *shares, tokens))
+    tokens = f"{first['Tokens/s for each GB/s']} tokens a second"
+    boards = [f"{row['Tokens/s']} tokens a second" for row in manual["soc"].table("Model")[:2]]
+    check(missing(manual["README"], *shares, tokens, *boards))
 
 
 def test_the_locks_ratios_follow_from_its_cycles(manual):

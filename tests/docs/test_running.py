@@ -22,7 +22,7 @@ ROOT = Path(__file__).parents[2]
 
 # Output that a page quotes: the page, some words of the block, and the commands that print it.
 QUOTED = [
-    pytest.param("README.md", "mismatches", "quantloom demo", marks=pytest.mark.release),
+    pytest.param("README.md", "Ishmael", "quantloom demo", marks=pytest.mark.release),
     pytest.param(
         "docs/model-files.md",
         "Smallest engine",

@@ -30,7 +30,7 @@ PRIVATE_PARAMETERS = {"write_bundle": "bench"}
 PASSED_ALONG = {"Register"}
 # The other dataclasses are results. Users only read those, so a field may be added anywhere.
 BUILT_BY_USERS = (
-    r"\w+(Config|Job)|Field|PackedMatrix|Platform|Sampling|Scale|Simulation|Style|Weight"
+    r"\w+(Config|Job|Board)|Field|PackedMatrix|Platform|Sampling|Scale|Simulation|Style|Weight"
 )
 
 

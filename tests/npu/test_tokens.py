@@ -11,13 +11,17 @@ from quantloom_sim.compiler.timing import predict_token
 from quantloom_sim.device.npu import SimulatedNpu
 from quantloom_sim.device.npu_host import Addresses, TokenFailed
 from quantloom_sim.golden.vector import NotFinite
-from quantloom_sim.llm.running import golden_model
+from quantloom_sim.llm.runners import golden_model
 from tests.fixtures.random_models import LLAMA_3_2_1B, QKV, QWEN3_0_6B, TERNARY, Shape, write_model
 from tests.marks import slow
 
 PLAIN = NpuConfig(CoreConfig(find_formats("Q4_0,Q8_0")))
-WIDE = NpuConfig(CoreConfig(find_formats("Q4_0,Q4_K,TQ2_0,F16,BF16"), 32, 16), addr_bits=40)
-NARROW = NpuConfig(CoreConfig(find_formats("Q4_0,F16"), bus_bytes=4, multipliers=0))
+WIDE = NpuConfig(
+    CoreConfig(find_formats("Q4_0,Q4_K,TQ2_0,F16,BF16"), 32, 16), addr_bits=40, burst=64
+)
+NARROW = NpuConfig(
+    CoreConfig(find_formats("Q4_0,F16"), bus_bytes=4, multipliers=0), burst=2, read_ahead=16
+)
 EVERY_BIAS = (*QKV, "attn_output", "ffn_gate", "ffn_up", "ffn_down")
 ONE_LAYER = Shape(layers=1)
 ODD = Shape("qwen3", 1, 50, 131, 3, 1, 6, 259, 600, ("F16", "BF16"), "BF16", "F16", False, QKV)

@@ -16,7 +16,7 @@ from quantloom.tools import yowasp
 from quantloom.tools.cache import cached_folder
 from quantloom.tools.files import check_output_path, replacing
 
-_ROUTED, _PACKED = "demo.config", "demo.bit"
+ROUTED, _PACKED = "demo.config", "demo.bit"
 
 
 def build_bitstream(
@@ -36,18 +36,20 @@ def build_bitstream(
     mapping = f"{device.family.script.format(top=BOARD_TOP)} -json {NETLIST}"
     netlist = map_design(f"the demo for the {chosen.name}", board_sources(config, chosen), mapping)
     pins = {chosen.pins: shipped_constraints(chosen.pins)}
-    report = implement(engine, netlist, BOARD_TOP, device, [*options, "--textcfg", _ROUTED], pins)
+    report = implement(engine, netlist, BOARD_TOP, device, [*options, "--textcfg", ROUTED], pins)
     check_clock(engine, report, chosen.clock_mhz)
 
     with replacing(path) as draft:
-        draft.write_bytes(_packed(report.log.parent).read_bytes())
+        draft.write_bytes(packed(report.log.parent).read_bytes())
     return replace(report, bitstream=path)
 
 
-def _packed(routed: Path) -> Path:
+def packed(routed: Path) -> Path:
+    """Return the bitstream of what the router left in that folder as `ROUTED`."""
+
     def build(folder: Path) -> None:
-        (folder / _ROUTED).write_bytes((routed / _ROUTED).read_bytes())
-        yowasp.run_yowasp("ecppack", ["--compress", _ROUTED, _PACKED], folder)
-        (folder / _ROUTED).unlink()
+        (folder / ROUTED).write_bytes((routed / ROUTED).read_bytes())
+        yowasp.run_yowasp("ecppack", ["--compress", ROUTED, _PACKED], folder)
+        (folder / ROUTED).unlink()
 
     return cached_folder("ecppack", [routed.name, yowasp.version("ecppack")], build) / _PACKED

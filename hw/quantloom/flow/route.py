@@ -22,8 +22,8 @@ _MAX_SEED = 2**31 - 1
 
 
 def map_design(name: str, sources: Mapping[str, str], commands: str) -> Path:
-    """Read `sources` and run Yosys's `commands`, which write `NETLIST`. Return its path."""
-    script = f"read_verilog {' '.join(sources)}; {commands}"
+    """Read the Verilog among `sources` and run Yosys's `commands`. Return their `NETLIST`."""
+    script = f"read_verilog {' '.join(name for name in sources if name.endswith('.v'))}; {commands}"
 
     def build(folder: Path) -> None:
         log.info("Synthesizing %s", name)

@@ -3,25 +3,45 @@
 import argparse
 from pathlib import Path
 
+from quantloom.system.boards import find_soc_board
+from quantloom.system.design import dram_of
 from quantloom_sim.cli import npu_options
 from quantloom_sim.cli.model_options import add_model
 from quantloom_sim.cli.report import Report, printable, table
-from quantloom_sim.compiler.compile import DEFAULT_CONTEXT, compile_model
+from quantloom_sim.compiler.compile import DEFAULT_CONTEXT, Program, compile_model
 from quantloom_sim.compiler.files import PROGRAM_FILE, write_program
 from quantloom_sim.gguf.model import open_model
+from quantloom_sim.llm.fitting import fitted
+from quantloom_sim.llm.prompt_section import DEFAULT_PROMPT, DEFAULT_TOKENS, with_prompt
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
     npu_options.add_context(parser, f"default: the model's, up to {DEFAULT_CONTEXT}")
+    npu_options.add_board(parser, "fit this board's memory, and store a prompt")
+    add = parser.add_argument_group("for the SoC's firmware").add_argument
+    add("-p", "--prompt", metavar="TEXT", help=f"text to continue (default {DEFAULT_PROMPT!r})")
+    add("-n", type=int, metavar="N", help=f"tokens to generate, at most (default {DEFAULT_TOKENS})")
+    add("--chat", action="store_true", help="put the prompt into the model's chat template")
     npu_options.add_npu_options(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
     model = open_model(args.model)
     config = npu_options.npu_for(args, model)
-    program = compile_model(model, config, context=args.context, keys=args.keys)
+    has_prompt = args.chat or any(x is not None for x in (args.board, args.prompt, args.n))
+
+    def compile(context: int | None) -> Program:
+        program = compile_model(model, config, context=context, keys=args.keys)
+        prompt = DEFAULT_PROMPT if args.prompt is None else args.prompt
+        tokens = DEFAULT_TOKENS if args.n is None else args.n
+        return with_prompt(program, prompt, tokens, chat=args.chat) if has_prompt else program
+
+    if args.board is None:
+        program = compile(args.context)
+    else:
+        program = fitted(compile, args.context, dram_of(find_soc_board(args.board)).bytes)
     files, header = write_program(program, args.output), program.header
     sizes = {"model": header.model_bytes, "program": len(program.image), "work": header.work_bytes}
     data = {

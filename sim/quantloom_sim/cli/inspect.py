@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     npu_options.add_context(parser, f"default: the model's, up to {DEFAULT_CONTEXT}")
     npu_options.add_platform(parser)
+    npu_options.add_board(parser, "rate it for this board's memory and clock")
     npu_options.add_npu_options(parser)
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from quantloom.core.config import BUFFER_SIZES
 from quantloom.engine import DEFAULT_LATENCY
 from quantloom.npu import NpuConfig
+from quantloom.system.boards import SOC_BOARDS, SocBoard, find_soc_board
 from quantloom_sim.cli import options
 from quantloom_sim.cli.model_options import with_needed_extras
 from quantloom_sim.cli.report import printable, table
@@ -58,8 +59,20 @@ def add_platform(parser: argparse.ArgumentParser) -> None:
     add_latency(parser)
 
 
+def add_board(parser: argparse.ArgumentParser, help: str) -> None:
+    """Add `--board`."""
+    parser.add_argument("--board", help=f"{help}: {', '.join(SOC_BOARDS)}, or your own FILE.py")
+
+
+def board_npu(args: argparse.Namespace, board: SocBoard) -> NpuConfig:
+    """Return the npu of a board's SoC: that of the options, with the board's default types."""
+    return npu.config_from({"formats": board.formats, **options.given_options(args, npu.OPTIONS)})
+
+
 def npu_for(args: argparse.Namespace, *models: Model) -> NpuConfig:
     """Return the npu of those options, with a buffer for the models' rows unless one was given."""
+    if vars(args).get("board") is not None:  # Its bitstream does not grow.
+        return board_npu(args, find_soc_board(args.board))
     types = {tensor.type for model in models for tensor in model.tensors.values()}
     given = with_needed_extras(options.given_options(args, npu.OPTIONS), types)
     config = npu.config_from(given)

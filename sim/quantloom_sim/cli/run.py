@@ -9,10 +9,12 @@ from quantloom.tools.files import check_output_path
 from quantloom_sim.cli import npu_options
 from quantloom_sim.cli.model_options import add_model
 from quantloom_sim.cli.report import Report, table, text_writer
+from quantloom_sim.device.link import DEFAULT_TIMEOUT
 from quantloom_sim.gguf.arrays import save_array
 from quantloom_sim.gguf.model import open_model
 from quantloom_sim.harness.simulation import SIMULATORS, Simulation
-from quantloom_sim.llm.running import GOLDEN, ModelRun, run_model
+from quantloom_sim.llm.runners import GOLDEN, OnBoard
+from quantloom_sim.llm.running import ModelRun, run_model
 from quantloom_sim.llm.sampling import Sampling
 
 
@@ -33,19 +35,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-p", type=float, default=1, metavar="P", help="draw among so much of the odds")
     add("--seed", type=int, metavar="N", help="of the draws (default: another each time)")
     add("--logits", type=Path, metavar="OUT.npy", help="save a row of logits for each position")
-    npu_options.add_context(parser, "default: the model's")
+    npu_options.add_context(parser, "default: the model's, or what fits the board")
     choices = "|".join([*SIMULATORS, GOLDEN])
     add("--sim", default="native", metavar=choices, help="golden is numpy alone (default native)")
     add("--waves", type=Path, metavar="OUT.fst", help="save a waveform")
     npu_options.add_latency(parser)
+    npu_options.add_board(parser, "simulate this board's whole SoC")
+    add("--port", metavar="P", help="run on the real SoC at this serial port instead")
+    add("--timeout", type=float, metavar="S", help=f"for its replies (default {DEFAULT_TIMEOUT:g})")
     npu_options.add_npu_options(parser)
 
 
 def run(args: argparse.Namespace) -> Report:
     sampling = Sampling(args.temperature, args.top_p, args.seed)
-    simulator = choose("simulator", args.sim, [*SIMULATORS, GOLDEN])
-    if simulator == GOLDEN and (args.waves or args.latency is not None):
-        raise InputError("the golden model has no cycles; leave out --waves and --latency")
+    place = _place(args)
     model = open_model(args.model)
     outputs = list(filter(None, (args.logits, args.waves)))
     for output in outputs:
@@ -59,7 +62,7 @@ def run(args: argparse.Namespace) -> Report:
         args.tokens if args.prompt is None else args.prompt,
         args.n,
         npu_options.npu_for(args, model),
-        simulator if simulator == GOLDEN else Simulation(simulator, args.waves),
+        place,
         chat=args.chat,
         sampling=sampling,
         context=args.context,
@@ -78,6 +81,22 @@ def run(args: argparse.Namespace) -> Report:
     return Report(data, _summary(result), not problem, problem)
 
 
+def _place(args: argparse.Namespace) -> Simulation | OnBoard | str:
+    simulator = choose("simulator", args.sim, [*SIMULATORS, GOLDEN])
+    if args.timeout is not None and args.port is None:
+        raise InputError("only a real board has a timeout; give --port")
+    if args.board is not None or args.port is not None:
+        if simulator != "native":
+            raise InputError("an SoC is simulated in native, or is real; leave out --sim")
+        timeout = DEFAULT_TIMEOUT if args.timeout is None else args.timeout
+        return OnBoard(args.board, args.port, timeout, args.waves)
+    if simulator != GOLDEN:
+        return Simulation(simulator, args.waves)
+    if args.waves or args.latency is not None:
+        raise InputError("the golden model has no cycles; leave out --waves and --latency")
+    return GOLDEN
+
+
 def _summary(result: ModelRun) -> str:
     lines = [("tokens", f"{len(result.tokens):,}, after a prompt of {len(result.prompt_tokens):,}")]
     if result.text is None:
@@ -89,4 +108,10 @@ def _summary(result: ModelRun) -> str:
         ("tokens/s", f"{result.tokens_per_s_per_gb_s:,.2f} for each GB/s of bus"),
     ]
     ending = f"Whole tokens, from start to interrupt, simulated in {result.simulator}."
+    if result.clock_mhz:
+        lines[-1] = "tokens/s", f"{result.tokens_per_s:,.2f} at {result.clock_mhz:g} MHz"
+        ending = "Whole tokens, timed by the SoC's firmware."
+    if result.dram_share:
+        lines.append(("DRAM", f"reads fill {result.dram_share:.1%} of its peak"))
+        ending += " The SoC was simulated, all but its PLL and PHY."
     return "\n\n".join([npu_options.profile_table(result.profile), table(lines), ending])

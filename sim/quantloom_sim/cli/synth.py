@@ -20,9 +20,12 @@ from quantloom.flow import (
 )
 from quantloom.lib.unit import Unit
 from quantloom.soc import BOARDS, find_board
+from quantloom.system.bitstream import build_soc
+from quantloom.system.boards import SOC_BOARDS, find_soc_board
+from quantloom_sim.cli.npu_options import board_npu
 from quantloom_sim.cli.options import add_style_options, given_flags, style_from
 from quantloom_sim.cli.report import Report, printable, table
-from quantloom_sim.cli.units import add_unit_arguments, unit_from
+from quantloom_sim.cli.units import add_unit_arguments, npu, refuse_foreign_options, unit_from
 
 _RESOURCES = ["LUTs", "flip-flops", "DSPs", "block RAMs"]
 _LEAST_SHARE = 0.02
@@ -37,7 +40,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-route", action="store_true", default=None, help="give the area alone, sooner"
     )
-    parser.add_argument("--board", help=f"build the engine's demo for {' or '.join(BOARDS)}")
+    parser.add_argument(
+        "--board",
+        help=f"for the engine's demo: {' or '.join(BOARDS)}. "
+        f"For UNIT soc, a whole system: {', '.join(SOC_BOARDS)}, or your own FILE.py",
+    )
     parser.add_argument(
         "-o", "--output", type=Path, metavar="OUT.bit", help="with --board (default BOARD.bit)"
     )
@@ -45,12 +52,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
+    seed = 1 if args.seed is None else args.seed
+    if args.unit.strip().lower() == "soc":
+        return _soc(args, seed)
     unit, style = unit_from(args), style_from(args)
     if style.target == "asic":
         flags = ("device", "seed", "clock", "no_route", "board", "output")
         _refuse(args, flags, "--target asic only counts gates")
         return _gates(unit, style)
-    seed = 1 if args.seed is None else args.seed
     if args.board is not None:
         return _board(args, unit, style, seed)
     _refuse(args, ["output"], "only --board makes a bitstream")
@@ -82,13 +91,32 @@ def _board(args: argparse.Namespace, unit: Unit, style: Style, seed: int) -> Rep
     board = find_board(args.board)
     if not isinstance(unit, Engine):
         raise InputError(f"--board builds a demo around the engine, not around {unit.name}")
+    path = _bitstream_path(args, style, board.name)
+    result = build_bitstream(unit.config, board.name, path, seed=seed)
+    return _built(result, board.clock_mhz, board.flash_command)
+
+
+def _soc(args: argparse.Namespace, seed: int) -> Report:
+    if args.board is None:
+        raise InputError(f"the soc needs --board: {', '.join(SOC_BOARDS)}, or your own FILE.py")
+    board = find_soc_board(args.board)
+    refuse_foreign_options(args, "soc", npu.OPTIONS)
+    path = _bitstream_path(args, style_from(args), board.name)
+    result = build_soc(board_npu(args, board), board, path, seed=seed)
+    return _built(result, board.clock_mhz, board.flash_command)
+
+
+def _bitstream_path(args: argparse.Namespace, style: Style, board: str) -> Path:
     _refuse(args, ("device", "clock", "no_route"), "a board has its own FPGA and clock")
     if style != Style():
-        raise InputError("a board has its own reset; leave out --reset")
-    path = args.output or Path(f"{board.name}.bit")
-    result = build_bitstream(unit.config, board.name, path, seed=seed)
-    flash = printable(shlex.join([*board.flash_command, str(path)]))
-    ending = f"It meets the board's {board.clock_mhz} MHz. To load it: {flash}"
+        raise InputError("a board has its own reset; leave out --reset and --target")
+    path: Path = args.output or Path(f"{board}.bit")
+    return path
+
+
+def _built(result: SynthReport, clock_mhz: float, flash_command: Sequence[str]) -> Report:
+    flash = printable(shlex.join([*flash_command, str(result.bitstream)]))
+    ending = f"It meets the board's {clock_mhz:g} MHz. To load it: {flash}"
     return Report(dataclasses.asdict(result), f"{_text(result)}\n{ending}")
 
 

@@ -1,18 +1,23 @@
 """The part of `inspect` that is about the npu: whether a model runs whole, and at what cost."""
 
 import argparse
+from contextlib import suppress
 
 from quantloom.engine import DEFAULT_LATENCY
 from quantloom.errors import InputError, choose, require_range
+from quantloom.system.boards import find_soc_board
+from quantloom.system.design import dram_of
 from quantloom_sim.cli import npu_options
 from quantloom_sim.cli.model_options import megabytes
 from quantloom_sim.cli.report import printable, table
-from quantloom_sim.compiler.compile import MAX_CONTEXT, compile_model
+from quantloom_sim.compiler.compile import MAX_CONTEXT, Program, compile_model
 from quantloom_sim.compiler.network import KEY_TYPES
 from quantloom_sim.compiler.timing import USUAL_POSITION, predict_token
 from quantloom_sim.device.simulated_device import MAX_LATENCY
 from quantloom_sim.gguf.model import Model
+from quantloom_sim.llm.fitting import fitted, predict_on_dram
 from quantloom_sim.llm.generation import Platform
+from quantloom_sim.llm.prompt_section import DEFAULT_PROMPT, with_prompt
 
 
 def whole_model(args: argparse.Namespace, model: Model) -> tuple[dict[str, object], str]:
@@ -22,9 +27,25 @@ def whole_model(args: argparse.Namespace, model: Model) -> tuple[dict[str, objec
     require_range("latency", latency, 1, MAX_LATENCY)
     require_range("the context", 1 if args.context is None else args.context, 1, MAX_CONTEXT)
     keys = args.keys and choose("type of keys", args.keys, KEY_TYPES)
+    board = None if args.board is None else find_soc_board(args.board)
+    dram = board and dram_of(board)
+    if board and dram:
+        if platform != Platform() or args.latency is not None:
+            raise InputError(
+                "a board has its own memory; leave out --clock, --bandwidth and --latency"
+            )
+        platform = Platform(board.clock_mhz, board.clock_mhz * dram.peak_bytes / 1000)
+
+    def compile(context: int | None) -> Program:
+        program = compile_model(model, config, context=context, keys=keys)
+        # The firmware's prompt takes memory too, if the model can have one.
+        with suppress(InputError):
+            return with_prompt(program, DEFAULT_PROMPT) if board else program
+        return program
+
     try:
         config = npu_options.npu_for(args, model)
-        program = compile_model(model, config, context=args.context, keys=keys)
+        program = fitted(compile, args.context, dram.bytes) if dram else compile(args.context)
     except InputError as error:
         reason = str(error).removeprefix(f"cannot run {str(model.paths[0])!r}: ")
         return {"runs": False, "reason": reason}, printable(
@@ -35,7 +56,10 @@ def whole_model(args: argparse.Namespace, model: Model) -> tuple[dict[str, objec
     bandwidth = min(platform.bandwidth_gb_s or bus_gb_s, bus_gb_s)
     speeds, rows = [], []
     for position in sorted({min(USUAL_POSITION, header.context - 1), header.context - 1}):
-        token = predict_token(program, config, position, latency, bus_gb_s / bandwidth)
+        if dram:
+            token = predict_on_dram(program, config, position, dram)
+        else:
+            token = predict_token(program, config, position, latency, bus_gb_s / bandwidth)
         rate = 1e6 * platform.clock_mhz / token.cycles
         speeds.append({"position": position, **vars(token), "tokens_per_s": rate})
         shown = f"{token.bus_share:.1%}", f"{token.tokens_per_s_per_gb_s:,.2f}", f"{rate:,.2f}"
@@ -48,8 +72,9 @@ def whole_model(args: argparse.Namespace, model: Model) -> tuple[dict[str, objec
         **{"clock_mhz": platform.clock_mhz, "bandwidth_gb_s": bandwidth, "speeds": speeds},
     }
     parts = ", ".join(f"{name} {megabytes(size)}" for name, size in sizes.items())
+    where = printable(f" on the {board.name}") if board else ""
     lines = [
-        f"The npu runs it whole. Smallest npu: {npu_options.smallest_npu(program)}",
+        f"The npu runs it whole{where}. Smallest npu: {npu_options.smallest_npu(program)}",
         f"Memory for a context of {header.context:,}: {megabytes(sum(sizes.values()))} ({parts})",
         f"Whole tokens, estimated for {platform.clock_mhz:g} MHz and {bandwidth:g} GB/s:\n",
         table(rows, ["position", "cycles", "of the bus", "for each GB/s of bus", "tokens/s"]),

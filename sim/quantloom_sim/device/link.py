@@ -153,6 +153,14 @@ class Link:
 @contextmanager
 def open_link(port: str | os.PathLike[str], timeout: float = DEFAULT_TIMEOUT) -> Iterator[Link]:
     """Yield a link to the demo on a serial port, which no other quantloom can open meanwhile."""
+    with open_port(port, BAUD, timeout) as line:
+        link = Link(line, timeout)
+        link.greet()
+        yield link
+
+
+def open_port(port: str | os.PathLike[str], baud: int, timeout: float) -> serial.Serial:
+    """Open a serial port for this process alone."""
     if not 0 < timeout <= LONGEST_TIMEOUT:
         raise InputError(
             f"the timeout must be more than 0 and at most {LONGEST_TIMEOUT:,} seconds, "
@@ -160,22 +168,18 @@ def open_link(port: str | os.PathLike[str], timeout: float = DEFAULT_TIMEOUT) ->
         )
     name = os.fspath(port)
     try:
-        line = serial.Serial(name, BAUD, timeout=timeout, write_timeout=timeout, exclusive=True)
+        return serial.Serial(name, baud, timeout=timeout, write_timeout=timeout, exclusive=True)
     except (serial.SerialException, ValueError) as error:
-        raise InputError(f"cannot open the serial port {name!r}: {_cause(error)}") from None
-    with line:
-        link = Link(line, timeout)
-        link.greet()
-        yield link
+        raise InputError(f"cannot open the serial port {name!r}: {_cause(error, baud)}") from None
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, baud: int) -> str:
     code = getattr(error, "errno", None)
     if code in (errno.EAGAIN, errno.EBUSY):
         return "another program is using it"
     if code == errno.ENOENT:
         return "there is none; `python -m serial.tools.list_ports` lists those that there are"
-    return os.strerror(code) if code else f"it does not work as one at {BAUD:,} baud ({error})"
+    return os.strerror(code) if code else f"it does not work as one at {baud:,} baud ({error})"
 
 
 def _sealed(data: bytes) -> bytes:

@@ -11,7 +11,7 @@ from quantloom_sim.compiler.network import read_network
 from quantloom_sim.compiler.timing import USUAL_POSITION, predict_token
 from quantloom_sim.gguf.model import Model
 from quantloom_sim.golden.evaluator import BATCH
-from quantloom_sim.llm.running import golden_model, golden_progress
+from quantloom_sim.llm.runners import golden_model, golden_progress
 from quantloom_sim.llm.sampling import log_odds
 from quantloom_sim.llm.tokenizer import Tokenizer
 

@@ -1,11 +1,13 @@
 """Text to tokens and back, from a model's own vocabulary, by the `tokenizers` library."""
 
+import codecs
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from gguf import TokenType
-from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
+from gguf.vocab import bytes_to_unicode
+from tokenizers import Regex, models, normalizers, pre_tokenizers
 from tokenizers import Tokenizer as Library
 
 from quantloom.errors import InputError
@@ -30,6 +32,8 @@ _ENDS |= {"</s>", "<end_of_turn>"}
 _WHOLE = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
 """Tokens that are found in a text by their names."""
 _SPACE = "▁"
+_BYTES = {char: bytes([byte]) for byte, char in bytes_to_unicode().items()}
+"""The letters that stand for bytes in a vocabulary of byte pairs."""
 
 
 def _value(model: Model, key: str, default: Any = None) -> Any:
@@ -87,8 +91,6 @@ class Tokenizer:
         merges = [(left, right) for left, right in cuts if left in self._ids and right in self._ids]
         library = Library(models.BPE(self._ids, merges, byte_fallback=True))
         library.normalizer = normalizers.Replace(" ", _SPACE)
-        spelling = [decoders.Replace(_SPACE, " "), decoders.ByteFallback()]
-        library.decoder = decoders.Sequence(spelling)
         return library
 
     def _byte_pairs(self, pre: str) -> Library:
@@ -97,7 +99,6 @@ class Tokenizer:
         library = Library(model)
         splits = [pre_tokenizers.Split(Regex(pattern)) for pattern in _SPLITS[pre]]
         library.pre_tokenizer = pre_tokenizers.Sequence(splits)
-        library.decoder = decoders.ByteLevel()
         return library
 
     def encode(self, text: str) -> list[int]:
@@ -133,21 +134,21 @@ class Tokenizer:
         except (TemplateError, LookupError, TypeError, ArithmeticError) as error:
             raise InputError(f"the model's chat template fails: {error}") from None
 
-    def decode(self, tokens: Sequence[int]) -> str:
-        """Return their text, in which control tokens do not show."""
-        shown = [n for n in tokens if n < len(self._kinds) and self._kinds[n] != TokenType.CONTROL]
-        return str(self._library.decode(shown))
+    def spell(self, token: int) -> bytes:
+        """Return one token's bytes, which may be part of a character."""
+        kind = self._kinds[token] if token < len(self._kinds) else TokenType.CONTROL
+        if kind in (TokenType.CONTROL, TokenType.UNUSED):
+            return b""
+        name: str = self._names[token]
+        if kind == TokenType.BYTE:
+            return bytes.fromhex(name.removeprefix("<0x").removesuffix(">"))
+        if self._is_pieces or kind != TokenType.NORMAL:
+            return name.replace(_SPACE, " " if self._is_pieces else _SPACE).encode()
+        return b"".join(_BYTES.get(char) or char.encode() for char in name)
 
     def stream(self) -> Callable[[int | None], str]:
         """Return a function that gives each token's text once it is whole; None ends the text."""
-        pending: list[int] = []
-
-        def more(token: int | None) -> str:
-            pending.extend([] if token is None else [token])
-            text = self.decode(pending)
-            if token is not None and text.endswith("\ufffd"):
-                return ""
-            pending.clear()
-            return text
-
-        return more
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        return lambda token: decoder.decode(
+            b"" if token is None else self.spell(token), token is None
+        )

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import pkgutil
+from collections.abc import Sequence
 from types import ModuleType
 
 from quantloom.errors import InputError, choose
@@ -22,12 +23,17 @@ def unit_from(args: argparse.Namespace) -> Unit:
     """Build the chosen unit, refusing options that would have no effect on it."""
     name = choose("unit", args.unit, UNITS)
     module = _module(name)
-    flags = [option.flag for option in module.OPTIONS]
+    refuse_foreign_options(args, name, module.OPTIONS)
+    unit: Unit = module.build(given_options(args, module.OPTIONS))
+    return unit
+
+
+def refuse_foreign_options(args: argparse.Namespace, name: str, own: Sequence[Option]) -> None:
+    """Refuse another unit's options."""
+    flags = [option.flag for option in own]
     for option in _all_options():
         if option.flag not in flags and given_options(args, [option]):
             raise InputError(f"{name} has no option {option.flag}; it takes {', '.join(flags)}")
-    unit: Unit = module.build(given_options(args, module.OPTIONS))
-    return unit
 
 
 def _module(name: str) -> ModuleType:
