@@ -37,6 +37,9 @@ from .formats import encode_blocks as encode_blocks
 from .formats import find_formats as find_formats
 from .formats.reference import reference_page as reference_page
 from .formats.registry import find_block_formats as find_block_formats
+from .gather import BlockSampler as BlockSampler
+from .gather import Gather as Gather
+from .gather import GatherConfig as GatherConfig
 from .lib.unit import Unit as Unit
 from .lock import LineLock as LineLock
 from .lock import LockConfig as LockConfig

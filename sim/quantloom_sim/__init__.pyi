@@ -21,6 +21,7 @@ from .harness.compare import Mismatch as Mismatch
 from .harness.simulation import Simulation as Simulation
 from .harness.stream_driver import play_streams as play_streams
 from .harness.stream_job import StreamRun as StreamRun
+from .harness.stream_job import WordMemory as WordMemory
 from .harness.streams import run_streams as run_streams
 from .llm.comparison import Comparison as Comparison
 from .llm.comparison import compare_models as compare_models
@@ -57,6 +58,8 @@ from .ops.decode import decode_matrix as decode_matrix
 from .ops.decode import read_blocks as read_blocks
 from .ops.demo import SampleRun as SampleRun
 from .ops.demo import run_sample as run_sample
+from .ops.gather import GatherResult as GatherResult
+from .ops.gather import gather_weights as gather_weights
 from .ops.gemm import GemmResult as GemmResult
 from .ops.gemm import gemm as gemm
 from .ops.matmul import MatmulResult as MatmulResult

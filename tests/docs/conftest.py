@@ -22,7 +22,7 @@ LONG = {
     r"quantloom (bench|prove)\b": "benchmarks and proofs",
     r"get_small_model|quantloom llm|setup .*--llm": "it downloads a model or llama.cpp",
     r"_digits\.py": "training",
-    r"quantloom (gemm|decode nf3)|numpy_operations": "a Verilator build that nothing else needs",
+    r"quantloom (gemm|gather|decode nf3)|numpy_operations": "a Verilator build of its own",
 }
 
 

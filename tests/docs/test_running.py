@@ -41,7 +41,12 @@ def folder(tmp_path):
         write_matrices(tmp_path / file, [replace(weights[kind], name=name) for name in names])
     weights["Q4_K"].data.tofile(tmp_path / "blocks.bin")
     x = sample_inputs()
-    for name, array in {"X": x, "A": x[:, :64], "B": x[:, :64].T}.items():
+    for name, array in {
+        "INDEX": [[0, 0], [3, 100]],
+        "X": x,
+        "A": x[:, :64],
+        "B": x[:, :64].T,
+    }.items():
         np.save(tmp_path / f"{name}.npy", array)
     shutil.copy(TINY_MODEL, tmp_path / "tiny.gguf")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")

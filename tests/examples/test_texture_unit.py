@@ -15,7 +15,7 @@ def test_every_sample_is_right():
     assert run(EXAMPLE) == (0, "151 of 151 samples came back: PASS\n")
 
 
-def test_arithmetic_that_forgets_k_fails(tmp_path):
+def test_a_cache_that_forgets_its_tags_fails(tmp_path):
     unit = shutil.copytree(EXAMPLE, tmp_path / "copy") / "texture_unit.v"
-    unit.write_text(unit.read_text().replace("d_exponent + k", "d_exponent"))
+    unit.write_text(unit.read_text().replace("&& tags[slot] ==", "|| 0 && tags[slot] =="))
     assert run(unit.parent) == (1, "151 of 151 samples came back: FAIL\n")

@@ -29,6 +29,7 @@ def test_luts_have_not_grown(name):
         ("mac-six", 4_800, 8, 0, 115),
         ("decoder", 3_500, 0, 27, 110),
         ("decoder-q4", 1_050, 0, 0, 150),
+        ("gather-three", 2_500, 7, 1, 100),
         ("lock", 400, 0, 0, 150),
         ("core", 10_900, 24, 44, 100),
         ("engine-q4-q8", 4_200, 19, 11, 115),

@@ -38,6 +38,7 @@ RUNS = {
     "run": "run tiny.gguf -p The -n 1 --formats Q4_0,Q8_0",
     "compare": "compare tiny.gguf tiny.gguf --text text.txt",
     "decode": f"decode {TENSOR}",
+    "gather": f"gather {TENSOR} --at at.npy",
     "matmul": f"matmul {TENSOR} --input x.npy",
     "gemm": "gemm x.npy x.npy --mode fp16 --rows 1 --cols 1 --lanes 2 --sim icarus",
     "llm": "llm model.gguf -p text",
@@ -95,6 +96,7 @@ def short_runs(cli, monkeypatch):
     shutil.copy(TINY_MODEL, "tiny.gguf")
     Path("text.txt").write_text("The whale.")
     np.save("x.npy", sample_inputs()[0, :64])
+    np.save("at.npy", [[0, 0]])
     monkeypatch.setattr("quantloom_sim.ops.roofline.ROWS", 1)
     briefly = partial(bench_programs, rounds=1, steps=4)
     monkeypatch.setattr("quantloom_sim.cli.bench_lock.bench_programs", briefly)

@@ -9,6 +9,7 @@ from amaranth.lib import data
 
 from quantloom import (
     BlockDecoder,
+    BlockSampler,
     Cluster,
     ClusterConfig,
     Core,
@@ -18,6 +19,8 @@ from quantloom import (
     Demo,
     DemoConfig,
     Engine,
+    Gather,
+    GatherConfig,
     LineLock,
     LockConfig,
     MacArray,
@@ -37,6 +40,8 @@ CLUSTER = ClusterConfig(cores=2, counters=True)
 UNITS = {
     "mac": lambda: MacArray(EVERY_FEATURE),
     "decoder": lambda: BlockDecoder(DecoderConfig(lanes=32)),
+    "gather": lambda: Gather(GatherConfig()),
+    "sampler": lambda: BlockSampler(GatherConfig()),
     "core": lambda: Core(CoreConfig()),
     "engine": Engine,
     "npu": Npu,

@@ -4,8 +4,8 @@ import pytest
 from quantloom.decode import BlockDecoder, DecoderConfig
 from quantloom.errors import InputError
 from quantloom.formats import find_format
+from quantloom_sim.golden.gather import rounded
 from quantloom_sim.harness.simulation import Simulation
-from quantloom_sim.ops.decode import rounded
 from quantloom_sim.ops.decoder_jobs import DecodeJob, run_jobs
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from quantloom.formats.description import GROUP, BlockFormat
 from quantloom.formats.expressions import Table
 from quantloom.formats.formulas import SMALL_TABLE_ROWS, levels
+from quantloom.formats.needs import needed_bytes
 from quantloom.formats.scales import ONE
 from quantloom.formats.software import decode_groups
 
@@ -83,6 +84,7 @@ def _section(format: BlockFormat) -> Iterator[str]:
         f"A weight is `{_formula(format)}`" + (f", with {', '.join(varying)}." if varying else ".")
     )
     yield _fenced("text", _picture(format))
+    yield _needs(format)
     if source := "\n\n".join(dict.fromkeys(_definitions(format.describe))):
         yield _fenced("python", source)
     yield from _worked_block(format)
@@ -101,6 +103,21 @@ def _picture(format: BlockFormat) -> str:
         names += f"{name:^{width}}|"
         sizes += f"{size:^{width}}|"
     return "\n".join([f"{offsets}{format.bytes}", border, names, sizes, border])
+
+
+def _needs(format: BlockFormat) -> str:
+    """How many bytes of each field a weight needs, and which ones the first and the last need."""
+    needs, shares = needed_bytes(format), []
+    for name, run in format.fields.items():
+        counts = [sum(0 <= at - run.at < run.bytes for at in need) for need in needs]
+        if max(counts):
+            ends = dict.fromkeys((min(counts), max(counts)))
+            shares.append(f"{' to '.join(map(str, ends))} of `{name}`")
+    first, last = (" ".join(map(str, needs[n])) for n in (0, -1))
+    return (
+        f"Bytes that a weight needs: {', '.join(shares)}.\n"
+        f"Weight 0 has them at `{first}`, and weight {len(needs) - 1} at `{last}`."
+    )
 
 
 def _definitions(function: Callable[..., object], seen: frozenset[str] = frozenset()) -> list[str]:

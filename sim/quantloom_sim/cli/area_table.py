@@ -15,6 +15,7 @@ DESIGNS = {
     "mac-six": "mac --modes fp16,int8,ternary,bf16,e4m3,e5m2 --rows 1 --cols 1 --lanes 8",
     "decoder": "decoder",
     "decoder-q4": "decoder --formats Q4_0",
+    "gather-three": "gather --formats Q4_K,IQ2_XS,TQ1_0",
     "lock": "lock",
     "cluster": "cluster",
     "core": "core --preset small",

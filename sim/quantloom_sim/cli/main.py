@@ -34,6 +34,7 @@ COMMANDS = {
     "run": "Generate text with a GGUF model on the simulated npu",
     "compare": "Score two quantizations of a model on a text",
     "decode": "Run weights through the simulated block decoder",
+    "gather": "Read single weights of a tensor through the simulated gather unit",
     "matmul": "Compute Y = X @ W.T in simulated RTL, from weights as they are stored",
     "gemm": "Compute D = A @ B + C on the simulated MAC array",
     "llm": "Run llama.cpp with its matrix products on the simulated engine",

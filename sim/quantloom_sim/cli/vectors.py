@@ -25,6 +25,7 @@ _OWN_DATA = {
     "mac": (("weights", "input", "mode"), ()),
     "decoder": (("weights", "tensor"), ("expert", "first_rows")),
     "core": (("weights", "tensor", "input"), ("expert", "first_rows")),
+    "gather": ((), ()),
     "lock": ((), ()),
     "npu": ((), ()),
 }

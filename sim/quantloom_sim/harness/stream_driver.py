@@ -66,13 +66,17 @@ class _Source(_StreamEnd):
         self.done, self._offered = 0, False
         self._valid.value = 0
 
+    def _next_beat(self) -> int | None:
+        return self.done if self.done < self.job.beats else None
+
     def drive(self) -> None:
         stalled = next(self._stalls)
         if self._offered:
             return
-        self._offered = not stalled and self.done < self.job.beats
-        if self._offered:
-            start = self.done * sum(self.job.port_sizes.values())
+        beat = None if stalled else self._next_beat()
+        self._offered = beat is not None
+        if beat is not None:
+            start = beat * sum(self.job.port_sizes.values())
             for port, size in self._ports:
                 port.value = int.from_bytes(self.job.data[start : start + size], "little")
                 start += size
@@ -96,7 +100,7 @@ class _Sink(_StreamEnd):
     def restart(self) -> None:
         self.done = 0
         self.data = bytearray()
-        self._cycles = 0
+        self.cycles = 0
         self._waiting: bytes | None = None
 
     def drive(self) -> None:
@@ -106,7 +110,7 @@ class _Sink(_StreamEnd):
 
     def sample(self) -> bool:
         name = self.job.name
-        self._cycles += 1
+        self.cycles += 1
         if not in_bench.known(self._valid):
             if self._waiting is not None:
                 in_bench.fault(f"stream {name} withdrew a beat")
@@ -118,9 +122,28 @@ class _Sink(_StreamEnd):
             in_bench.fault(f"stream {name} changed a beat while it waited")
         self._waiting = None if self._taking else beat
         if self._taking:
-            self.data += beat + self._cycles.to_bytes(TIME_BYTES, "little")
+            self.data += beat + self.cycles.to_bytes(TIME_BYTES, "little")
             self.done += 1
         return self._taking
+
+
+class _Memory(_Source):
+    """Gives the beats whose numbers `asks` has taken, each at least `latency` cycles later."""
+
+    asks: _Sink
+    latency: int
+
+    def _next_beat(self) -> int | None:
+        size = sum(self.asks.job.port_sizes.values()) + TIME_BYTES
+        asked = self.asks.data[self.done * size : (self.done + 1) * size]
+        address, time = (
+            int.from_bytes(part, "little") for part in (asked[:-TIME_BYTES], asked[-TIME_BYTES:])
+        )
+        if not asked or time + self.latency > self.asks.cycles + 1:
+            return None
+        if address >= self.job.beats:
+            in_bench.fault("the unit read outside the memory")
+        return address
 
 
 class StreamPlayer:
@@ -132,6 +155,11 @@ class StreamPlayer:
         self._sources = [_Source(scope, prefix, source, stall, seed) for source in job.sources]
         self._sinks = [_Sink(scope, prefix, sink, stall, seed) for sink in job.sinks]
         self._ends: list[_Sink | _Source] = [*self._sinks, *self._sources]
+        self._awaited = self._ends.copy()
+        if job.memory_latency:
+            words = _Memory(scope, prefix, self._sources.pop().job, stall, seed)
+            words.asks, words.latency = self._sinks[-1], job.memory_latency
+            self._ends[-1], self._awaited = words, [*self._sinks[:-1], *self._sources]
         self._edge = RisingEdge(clock)
         self.restart()
 
@@ -142,7 +170,7 @@ class StreamPlayer:
 
     def unfinished(self) -> _StreamEnd | None:
         """Return a stream that has beats to come, if there is one."""
-        return next((end for end in self._ends if end.done < end.job.beats), None)
+        return next((end for end in self._awaited if end.done < end.job.beats), None)
 
     async def step(self) -> bool:
         """Run one cycle, and say whether any beat moved."""

@@ -31,12 +31,28 @@ class StreamJob:
 
 
 @dataclass(frozen=True)
+class WordMemory:
+    """Answers each address on the stream `asks` with that word of `data`, on the stream `answers`.
+
+    The unit may ask `most` times. Its addresses join the run's outputs.
+    """
+
+    asks: str
+    answers: str
+    data: bytes
+    latency: int
+    most: int
+
+
+@dataclass(frozen=True)
 class Job:
     """The streams to feed and to collect, and the values of all other inputs."""
 
     sources: list[StreamJob]
     sinks: list[StreamJob]
     levels: dict[str, int]
+    memory_latency: int | None = None
+    """With one, the last sink takes addresses, and the last source's beats are a memory's words."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +72,19 @@ def make_job(
     inputs: Mapping[str, Mapping[str, ArrayLike]],
     outputs: Mapping[str, int],
     levels: Mapping[str, int] | None = None,
+    memory: WordMemory | None = None,
 ) -> Job:
     """Pack `inputs`, by stream and field, and ask for so many beats of each of `outputs`."""
     _, _, *ports = ports_of(unit)
     sources = [_source(name, stream_fields(unit, name), values) for name, values in inputs.items()]
     sinks = [StreamJob(name, _sizes(stream_fields(unit, name)), n) for name, n in outputs.items()]
+    if memory:
+        sinks.append(StreamJob(memory.asks, _sizes(stream_fields(unit, memory.asks)), memory.most))
+        sizes = _sizes(stream_fields(unit, memory.answers))
+        data = memory.data + bytes(-len(memory.data) % (size := sum(sizes.values())))
+        sources.append(StreamJob(memory.answers, sizes, len(data) // size, data))
     idle = {port.name: 0 for port in ports if port.is_input}
-    return Job(sources, sinks, {**idle, **(levels or {})})
+    return Job(sources, sinks, {**idle, **(levels or {})}, memory.latency if memory else None)
 
 
 def read_run(unit: Unit, job: Job, collected: Mapping[str, bytes], cycles: int) -> StreamRun:
@@ -70,7 +92,7 @@ def read_run(unit: Unit, job: Job, collected: Mapping[str, bytes], cycles: int) 
     results, times = {}, {}
     for sink in job.sinks:
         ends = np.cumsum([*sink.port_sizes.values(), TIME_BYTES])
-        beats = np.frombuffer(collected[sink.name], np.uint8).reshape(sink.beats, ends[-1])
+        beats = np.frombuffer(collected[sink.name], np.uint8).reshape(-1, ends[-1])
         *columns, time = np.hsplit(beats, ends[:-1])
         fields = stream_fields(unit, sink.name).items()
         results[sink.name] = {

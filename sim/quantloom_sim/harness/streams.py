@@ -15,6 +15,7 @@ from quantloom_sim.harness.stream_job import (
     PATIENCE,
     Job,
     StreamRun,
+    WordMemory,
     make_job,
     read_run,
 )
@@ -28,6 +29,8 @@ def run_streams(
     outputs: Mapping[str, int],
     simulation: Simulation,
     levels: Mapping[str, int] | None = None,
+    *,
+    memory: WordMemory | None = None,
 ) -> StreamRun:
     """Send `inputs`, by stream and field, and collect so many beats of each of `outputs`.
 
@@ -35,8 +38,9 @@ def run_streams(
     beats. Inputs outside those streams keep their value in `levels`, or zero. A hang, an unknown
     value, a beat too many or one that changes while it waits raises `CheckFailed`.
     """
-    job = make_job(unit, inputs, outputs, levels)
-    with progress("Simulating", sum(source.beats for source in job.sources), "beats") as bar:
+    job = make_job(unit, inputs, outputs, levels, memory)
+    beats = sum(source.beats for source in job.sources[: len(inputs)])
+    with progress("Simulating", beats, "beats") as bar:
         if simulation.simulator == "native":
             collected, cycles = _run_native(unit, job, simulation, bar.update)
         else:
@@ -54,7 +58,7 @@ def _run_native(
         unit, [native.CPP / "streams.cpp"], waves=waves, style=simulation.style
     )
     arguments: list[object] = [simulation.stall, simulation.seed, simulation.reset_at or 0]
-    arguments += [PATIENCE, AFTERWARDS]
+    arguments += [PATIENCE, AFTERWARDS, job.memory_latency or 0]
     for port, value in job.levels.items():
         arguments += ["level", port, value]
     for kind, streams in (("source", job.sources), ("sink", job.sinks)):

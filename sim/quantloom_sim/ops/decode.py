@@ -16,6 +16,7 @@ from quantloom_sim.gguf.input_files import open_input
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.gguf.reference_weights import Source, reference_source, reference_weights
 from quantloom_sim.golden.exact import INVALID, OVERFLOW, flag_names
+from quantloom_sim.golden.gather import rounded
 from quantloom_sim.harness.compare import Mismatch, compare
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.decoder_jobs import DecodeJob, run_jobs
@@ -101,18 +102,3 @@ def read_blocks(path: str | PathLike[str], format: BlockFormat) -> PackedMatrix:
     return PackedMatrix(
         name, format.name, len(blocks), format.weights, blocks, None, format.version
     )
-
-
-def rounded(scaled: NDArray[np.float64], offset: NDArray[np.float64] | None) -> NDArray[np.float32]:
-    """`scaled - offset`, rounded once to float32."""
-    total = scaled
-    if offset is not None:
-        # Scales far apart make even the float64 difference inexact. Moving it to its odd neighbour
-        # on the side of the error keeps a tie from appearing where there was none.
-        total = scaled - offset
-        part = total - scaled
-        error = (scaled - (total - part)) - (offset + part)
-        moves = (np.abs(error) > 0) & (total.view(np.int64) % 2 == 0)
-        total[moves] = np.nextafter(total[moves], np.copysign(np.inf, error[moves]))
-    with np.errstate(over="ignore"):
-        return np.where(np.isnan(total), np.nan, total).astype(np.float32)

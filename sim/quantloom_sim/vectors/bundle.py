@@ -11,18 +11,22 @@ from quantloom.errors import InputError, require_range
 from quantloom.export import Bundle, Style, module_name, write_bundle
 from quantloom.export.style import DEFAULT_STYLE
 from quantloom.export.testbench import Bench
+from quantloom.gather import BlockSampler, Gather
 from quantloom.lib.unit import DEFAULT_PREFIX, Unit
 from quantloom.lock import LineLock
 from quantloom.mac import MacArray
 from quantloom.npu import Npu
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.ops.gemm_problem import state_problem
-from quantloom_sim.vectors import core, decoder, lock, mac, npu
+from quantloom_sim.vectors import core, decoder, gather, lock, mac, npu
 
+_WithVectors = MacArray | BlockDecoder | Gather | BlockSampler | Core | LineLock | Npu
 _OWN_DATA = {
     "mac": "arrays as weights (B) and inputs (A), and a mode",
     "decoder": "a PackedMatrix as weights",
     "core": "a PackedMatrix as weights, and inputs",
+    "gather": "no data",
+    "sampler": "no data",
     "lock": "no data",
     "npu": "no data",
 }
@@ -44,7 +48,7 @@ def write_vectors(
     The vectors are corner cases from `seed`, unless data is given: `weights` for the decoder,
     `inputs` too for the core, and `mode` too for the array.
     """
-    if not isinstance(unit, MacArray | BlockDecoder | Core | LineLock | Npu):
+    if not isinstance(unit, _WithVectors):
         raise InputError(f"the {unit.name} has no vectors; choose from {', '.join(_OWN_DATA)}")
     require_range("seed", seed, 0, 2**32 - 1)
     top = module_name(unit, prefix)
@@ -55,14 +59,14 @@ def write_vectors(
     return write_bundle(unit, Path(folder), prefix, style, bench=bench)
 
 
-def _corner_bench(
-    unit: MacArray | BlockDecoder | Core | LineLock | Npu, top: str, seed: int
-) -> Bench:
+def _corner_bench(unit: _WithVectors, top: str, seed: int) -> Bench:
     match unit:
         case MacArray():
             return mac.mac_bench(unit, top, mac.corner_problems(unit.config, seed))
         case BlockDecoder():
             return decoder.decoder_bench(unit, top, decoder.corner_jobs(unit.config, seed))
+        case Gather() | BlockSampler():
+            return gather.gather_bench(unit, top, seed)
         case Core():
             return core.core_bench(unit, top, core.corner_jobs(unit.config, seed))
         case LineLock():

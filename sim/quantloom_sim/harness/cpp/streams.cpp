@@ -1,9 +1,12 @@
 // Plays files through the streams of any unit. stream_bench.py does the same under cocotb.
 //
-// Arguments: stall seed reset_at patience afterwards, then any number of
+// Arguments: stall seed reset_at patience afterwards memory_latency, then any number of
 //   level PORT VALUE | source STREAM BEATS PORTS PORT... | sink STREAM BEATS PORTS PORT...
 // A stream's beats are in the file STREAM.bin: each port in turn, in whole bytes. A sink adds to
-// each beat the cycle in which it took it, in 8 bytes.
+// each beat the cycle in which it took it, in 8 bytes. With a latency, the last sink takes addresses,
+// and the last source gives those of its beats.
+#include <deque>
+
 #include "dut.hpp"
 
 namespace {
@@ -30,14 +33,30 @@ class Player {
   std::vector<Stream> sources_, sinks_;
   std::vector<uint8_t> noise_;
   Random random_;
+  const uint64_t latency_;
+  std::deque<std::pair<uint64_t, uint64_t>> asked_;  // When each word is due, and its address.
+
+  bool is_memory(const Stream &stream) const {
+    return latency_ && (&stream == &sources_.back() || &stream == &sinks_.back());
+  }
+
+  // The source's next beat, or null.
+  const uint8_t *next_beat(Stream &source) {
+    if (!is_memory(source)) return source.done < source.beats ? source.beat() : nullptr;
+    if (asked_.empty() || asked_.front().first > cycles) return nullptr;
+    uint64_t address = asked_.front().second;
+    asked_.pop_front();
+    if (address >= source.beats) throw Fault("the unit read outside the memory");
+    return &source.data[address * source.beat_size];
+  }
 
   void offer(Stream &source) {
     bool stalled = source.stalls.next();
     if (source.offered) return;
-    source.offered = !stalled && source.done < source.beats;
-    *source.valid.bytes = source.offered;
+    const uint8_t *from = stalled ? nullptr : next_beat(source);
+    *source.valid.bytes = source.offered = from;
     // Between beats the payload is noise, which the unit must ignore.
-    const uint8_t *from = source.offered ? source.beat() : &noise_[random_.next() % 256];
+    if (!from) from = &noise_[random_.next() % 256];
     for (const Port &field : source.fields) {
       field.set(from);
       from += field.size();
@@ -59,13 +78,17 @@ class Player {
     }
     memcpy(to, &cycles, sizeof cycles);
     sink.offered = !sink.is_ready();
+    if (!sink.offered && is_memory(sink)) {
+      asked_.push_back({cycles + latency_, 0});
+      memcpy(&asked_.back().second, sink.beat(), sink.beat_size - sizeof cycles);
+    }
     return !sink.offered;
   }
 
  public:
   uint64_t cycles = 0;
 
-  Player(Dut &dut, uint64_t seed) : dut_(dut), random_(seed) {}
+  Player(Dut &dut, uint64_t seed, uint64_t latency) : dut_(dut), random_(seed), latency_(latency) {}
 
   void add(bool is_source, const std::string &name, uint64_t beats, double stall,
            const std::vector<Port> &fields) {
@@ -82,6 +105,7 @@ class Player {
   void restart() {
     for (Stream &source : sources_) *source.valid.bytes = source.offered = source.done = 0;
     for (Stream &sink : sinks_) sink.offered = sink.done = 0;
+    asked_.clear();
     cycles = 0;
     dut_.reset();
   }
@@ -105,18 +129,21 @@ class Player {
   const Stream *unfinished() const {
     for (const auto *streams : {&sinks_, &sources_})
       for (const Stream &stream : *streams)
-        if (stream.done < stream.beats) return &stream;
+        if (stream.done < stream.beats && !is_memory(stream)) return &stream;
     return nullptr;
   }
 
   uint64_t beats_sent() const {
     uint64_t total = 0;
-    for (const Stream &source : sources_) total += source.done;
+    for (const Stream &source : sources_) total += is_memory(source) ? 0 : source.done;
     return total;
   }
 
   void save() {
-    for (Stream &sink : sinks_) transfer_file(sink.name + ".bin", sink.data, true);
+    for (Stream &sink : sinks_) {
+      sink.data.resize(sink.done * sink.beat_size);
+      transfer_file(sink.name + ".bin", sink.data, true);
+    }
   }
 };
 
@@ -124,7 +151,7 @@ void play(Dut &dut, char **arguments) {
   auto number = [&] { return strtoull(*arguments++, nullptr, 10); };
   double stall = atof(*arguments++);
   uint64_t seed = number(), reset_at = number(), patience = number(), afterwards = number();
-  Player player(dut, seed);
+  Player player(dut, seed, number());
   while (*arguments && **arguments != '+') {
     std::string kind = *arguments++, name = *arguments++;
     uint64_t value = number();
