@@ -29,7 +29,10 @@ PRIVATE_PARAMETERS = {"write_bundle": "bench"}
 # What `Engine.registers` holds, on its way to `EngineDriver`.
 PASSED_ALONG = {"Register"}
 # The other dataclasses are results. Users only read those, so a field may be added anywhere.
-BUILT_BY_USERS = r"\w+(Config|Job|Board)|Field|PackedMatrix|Platform|Sampling|Scale|Simulation|Style|Weight|WordMemory"
+BUILT_BY_USERS = (
+    r"\w+(Config|Job|Board)|Field|PackedMatrix|Platform|Sampling|Scale|Simulation|Style|Weight"
+    "|WordMemory"
+)
 
 
 def spelled(annotation):
