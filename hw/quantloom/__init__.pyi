@@ -20,11 +20,13 @@ from .export import to_verilog as to_verilog
 from .export import write_bundle as write_bundle
 from .flow import DEVICES as DEVICES
 from .flow import AreaRun as AreaRun
+from .flow import CellReport as CellReport
 from .flow import GateEstimate as GateEstimate
 from .flow import SubmoduleArea as SubmoduleArea
 from .flow import SynthReport as SynthReport
 from .flow import build_bitstream as build_bitstream
 from .flow import estimate_gates as estimate_gates
+from .flow import map_to_cells as map_to_cells
 from .flow import measure_area as measure_area
 from .flow import synthesize as synthesize
 from .formats import BlockFormat as BlockFormat

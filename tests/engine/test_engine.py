@@ -9,6 +9,7 @@ import pytest
 from quantloom.core import CoreConfig
 from quantloom.engine import Engine, EngineConfig, predict_cycles
 from quantloom.errors import CheckFailed
+from quantloom.export import Style
 from quantloom.formats import F16, find_format, find_formats
 from quantloom_sim.device.engine import SimulatedEngine, engine_for
 from quantloom_sim.device.engine_job import MemoryImage
@@ -18,7 +19,7 @@ from quantloom_sim.harness.cocotb_run import run_bench
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.matmul import matmul
 from quantloom_sim.ops.matmul_operands import golden_matmul
-from tests.engine import register_bench
+from tests.engine import low_reset_bench, register_bench
 
 SMALL = CoreConfig()
 TINY = CoreConfig(find_formats("Q4_0"), bus_bytes=4, vectors=2, buffer_bytes=256)
@@ -105,6 +106,12 @@ def test_registers_and_faults_under_cocotb(simulator, random_bytes):
     engine = engine_for(EngineConfig(TINY))
     arguments = engine.registers, image, golden_matmul(Q4_0, weights, inputs)[0]
     run_bench(engine, register_bench, Simulation(simulator, stall=0.1), arguments)
+
+
+@pytest.mark.slow
+def test_the_cocotb_driver_takes_a_reset_that_is_active_low():
+    engine, style = engine_for(EngineConfig(TINY)), Style(reset="async-low")
+    run_bench(engine, low_reset_bench, Simulation("icarus", style=style), engine.registers)
 
 
 @pytest.mark.parametrize(("words", "prot"), [([], "2"), (["--axprot", 1], "1")])

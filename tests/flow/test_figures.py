@@ -6,7 +6,13 @@ from quantloom import synthesize
 from quantloom_sim.cli.bench_area import build_design
 
 # Yosys's count, before packing. Lower one when a design shrinks.
-LUTS = {"mac-three": 2_876, "decoder": 3_342, "engine-small": 10_863, "lock": 366}
+LUTS = {
+    "mac-three": 2_876,
+    "decoder": 3_342,
+    "engine-small": 10_863,
+    "npu-q4-q8": 8_212,
+    "lock": 366,
+}
 GROWTH = 1.05
 
 
@@ -35,6 +41,9 @@ def test_luts_have_not_grown(name):
         ("engine-q4-q8", 4_200, 19, 11, 115),
         ("engine-ternary", 6_100, 6, 39, 120),
         ("engine-small", 11_500, 24, 46, 100),
+        ("engine-full", 25_000, 46, 76, 90),
+        ("npu-q4-q8", 9_000, 23, 21, 100),
+        ("npu", 17_000, 28, 56, 90),
     ],
 )
 def test_area_and_clock(name, luts, dsps, brams, mhz):
@@ -42,13 +51,6 @@ def test_area_and_clock(name, luts, dsps, brams, mhz):
     report = synthesize(build_design(name))
     assert (report.dsps, report.brams) == (dsps, brams)
     assert report.luts <= luts and report.fmax_mhz >= mhz
-
-
-@pytest.mark.slow
-def test_the_full_engines_area():
-    report = synthesize(build_design("engine-full"), route=False)
-    assert (report.dsps, report.brams) == (30, 76)
-    assert report.luts <= 25_000
 
 
 @pytest.mark.slow

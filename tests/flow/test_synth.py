@@ -83,7 +83,7 @@ def test_a_missed_clock_names_the_path_and_the_excess(cli):
         ("lock --clock nan", "the clock must be from 1 to 1,000 MHz"),
         ("lock --clock 100 --no-route", "routing is turned off"),
         ("lock --clock 100 --device XC7A35T", "the XC7A35T is only mapped"),
-        ("lock --target asic --seed 2", "only counts gates; leave out --seed"),
+        ("lock --target asic --seed 2", "routes nothing; leave out --seed"),
     ],
 )
 def test_bad_options_are_refused_before_any_tool_runs(words, message, cli, tmp_path):

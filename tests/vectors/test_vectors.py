@@ -48,6 +48,8 @@ def change_a_digit(path, rng):
         ["gather", "--formats", "Q4_1,BISE3", "--answer", "fp16", *ASIC],
         slow("gather", "--bus-bytes", "16"),
         slow("gather", "--whole-blocks", *ASIC),
+        ["engine", "--formats", "Q4_0", "--buffer-bytes", "512", *ASIC],
+        slow("engine", "--preset", "full", "--formats", "Q5_1,BF16"),
         ["npu", "--formats", "Q4_0", "--buffer-bytes", "512"],
         slow("npu", "--formats", "Q5_1,BF16", "--bus-bytes", "16", *ASIC),
         slow("npu", "--formats", "Q8_0", "--bus-bytes", "4", "--addr-bits", "64"),
@@ -131,7 +133,7 @@ def test_the_bench_passes_in_verilator_from_a_random_state(words, cli):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["engine"], "choose from mac, decoder, core, lock"),
+        (["cluster"], "choose from mac, decoder, core, gather, engine, lock"),
         (["lock", "--tensor", "Q4_0"], "take no --tensor"),
         ([*CORE, *TENSOR], "also need --input"),
         (["decoder", "--formats", "Q8_0", *TENSOR], "Q4_1 is not built in"),

@@ -2,6 +2,7 @@
 
 from quantloom.flow.area import AreaRun, measure_area
 from quantloom.flow.bitstream import build_bitstream
+from quantloom.flow.cells import CellReport, map_to_cells
 from quantloom.flow.devices import DEFAULT_DEVICE, DEVICES
 from quantloom.flow.gates import GateEstimate, estimate_gates
 from quantloom.flow.measure import synthesize
@@ -12,11 +13,13 @@ __all__ = [
     "DEFAULT_DEVICE",
     "DEVICES",
     "AreaRun",
+    "CellReport",
     "GateEstimate",
     "SubmoduleArea",
     "SynthReport",
     "build_bitstream",
     "estimate_gates",
+    "map_to_cells",
     "measure_area",
     "synthesize",
 ]

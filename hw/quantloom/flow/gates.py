@@ -2,10 +2,11 @@
 
 import json
 import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from quantloom.export import Style
+from quantloom.export import Memory, Style
 from quantloom.export.verilog import design_sources, memories_of, module_name
 from quantloom.lib.unit import DEFAULT_PREFIX, Unit
 from quantloom.tools import yowasp
@@ -20,7 +21,7 @@ class GateEstimate:
     """Counts with no cell library and no timing behind them. Memories count only as bits."""
 
     gates: int
-    """Two-input gates, inverters and multiplexers."""
+    """Two-input gates, inverters and multiplexers, with those of enables and resets."""
     ffs: int
     ram_bits: int
     rom_bits: int
@@ -31,9 +32,9 @@ def estimate_gates(unit: Unit, reset: str = "sync") -> GateEstimate:
     style, top = Style("asic", reset), module_name(unit)
     sources = design_sources(unit, style=style)
     memories = memories_of(unit, DEFAULT_PREFIX, style)
-    macros = [f"{memory.module}.v" for memory in memories]
-    reads = [f"read_verilog {'-lib ' * (name in macros)}{name}" for name in sources]
-    script = "; ".join([*reads, f"synth -flatten -top {top}", "tee -o stat.json stat -json"])
+    # A cell library's flip-flops have neither an enable nor a synchronous reset.
+    steps = [f"synth -flatten -top {top}", "dffunmap", "tee -o stat.json stat -json"]
+    script = "; ".join([*read_commands(sources, memories), *steps])
 
     def build(folder: Path) -> None:
         log.info("Synthesizing %s to generic gates", top)
@@ -44,6 +45,17 @@ def estimate_gates(unit: Unit, reset: str = "sync") -> GateEstimate:
     cells = json.loads((folder / "stat.json").read_text())["design"]["num_cells_by_type"]
     generic = {kind: count for kind, count in cells.items() if kind.startswith("$_")}
     ffs = sum(count for kind, count in generic.items() if "DFF" in kind)
+    return GateEstimate(sum(generic.values()) - ffs, ffs, **memory_bits(memories))
+
+
+def read_commands(sources: Iterable[str], memories: Sequence[Memory]) -> list[str]:
+    """Return Yosys's commands that read a design, and of its memories only the ports."""
+    macros = [f"{memory.module}.v" for memory in memories]
+    return [f"read_verilog {'-lib ' * (name in macros)}{name}" for name in sources]
+
+
+def memory_bits(memories: Sequence[Memory]) -> dict[str, int]:
+    """Return `ram_bits` and `rom_bits`."""
     rom_bits = sum(memory.words * memory.bits for memory in memories if memory.contents)
     ram_bits = sum(memory.words * memory.bits for memory in memories) - rom_bits
-    return GateEstimate(sum(generic.values()) - ffs, ffs, ram_bits, rom_bits)
+    return {"ram_bits": ram_bits, "rom_bits": rom_bits}

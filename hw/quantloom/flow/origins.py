@@ -13,7 +13,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from quantloom.flow.devices import RESOURCES, Family
+from quantloom.flow.devices import RESOURCES
 
 _Scope = tuple[str, ...]
 _Cell = Mapping[str, Any]
@@ -37,9 +37,9 @@ class SubmoduleArea:
 
 
 class Origins:
-    """Reads Yosys's JSON netlist of the module `top`."""
+    """Reads Yosys's JSON netlist of the module `top`. `costs` are as a `Family` has them."""
 
-    def __init__(self, netlist: Path, top: str, family: Family) -> None:
+    def __init__(self, netlist: Path, top: str, costs: Mapping[str, tuple[str, int]]) -> None:
         module = json.loads(netlist.read_bytes())["modules"][top]
         self._nets: Mapping[str, Any] = module["netnames"]
         self._cells: dict[str, _Cell] = {}
@@ -55,7 +55,7 @@ class Origins:
 
         @cache
         def cost(kind: str) -> tuple[str, int]:
-            fitting = (each for name, each in family.costs.items() if re.fullmatch(name, kind))
+            fitting = (each for name, each in costs.items() if re.fullmatch(name, kind))
             return next(fitting, ("luts", 0))
 
         self._costs = {name: cost(cell["type"]) for name, cell in self._cells.items()}
@@ -64,15 +64,19 @@ class Origins:
     @cached_property
     def areas(self) -> tuple[SubmoduleArea, ...]:
         """The whole design and every submodule, each before those that it holds."""
-        totals: dict[_Scope, Counter[str]] = defaultdict(Counter)
+        totals: dict[str, Counter[str]] = defaultdict(Counter)
         for name, (resource, amount) in self._costs.items():
-            scope = _plain(self._owners.get(name, ()))
-            for depth in range(len(scope) + 1):
-                totals[scope[:depth]][resource] += amount
+            for submodule in self.holders(name):
+                totals[submodule][resource] += amount
         return tuple(
-            SubmoduleArea(".".join(scope), *(totals[scope][each] for each in RESOURCES))
-            for scope in sorted(totals)
+            SubmoduleArea(name, *(totals[name][each] for each in RESOURCES))
+            for name in sorted(totals)
         )
+
+    def holders(self, cell: str) -> list[str]:
+        """Return the submodules that hold a cell, from the whole design down."""
+        scope = _plain(self._owners.get(cell, ()))
+        return [".".join(scope[:depth]) for depth in range(len(scope) + 1)]
 
     def describe(self, packed_name: str, *, ends_path: bool = False) -> str:
         """Name a cell of the router's log by the signal that it drives, or else by its module."""

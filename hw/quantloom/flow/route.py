@@ -52,7 +52,7 @@ def implement(
 
     A design that does not fit raises `CheckFailed`.
     """
-    origins = Origins(netlist, top, device.family)
+    origins = Origins(netlist, top, device.family.costs)
     check = fit_check(unit, device, origins.areas)
     check("")
     if device.family.router is None:

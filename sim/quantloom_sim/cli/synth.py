@@ -16,6 +16,7 @@ from quantloom.flow import (
     SynthReport,
     build_bitstream,
     estimate_gates,
+    map_to_cells,
     synthesize,
 )
 from quantloom.lib.unit import Unit
@@ -49,17 +50,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="OUT.bit", help="with --board (default BOARD.bit)"
     )
     add_style_options(parser)
+    parser.add_argument(
+        "--liberty", type=Path, metavar="FILE", help="with --target asic: map to these cells"
+    )
 
 
 def run(args: argparse.Namespace) -> Report:
     seed = 1 if args.seed is None else args.seed
+    if args.liberty is not None and style_from(args).target != "asic":
+        raise InputError("an FPGA has its own cells; leave out --liberty, or give --target asic")
     if args.unit.strip().lower() == "soc":
         return _soc(args, seed)
     unit, style = unit_from(args), style_from(args)
     if style.target == "asic":
         flags = ("device", "seed", "clock", "no_route", "board", "output")
-        _refuse(args, flags, "--target asic only counts gates")
-        return _gates(unit, style)
+        _refuse(args, flags, "--target asic places and routes nothing")
+        return _gates(unit, style) if args.liberty is None else _cells(unit, args.liberty, style)
     if args.board is not None:
         return _board(args, unit, style, seed)
     _refuse(args, ["output"], "only --board makes a bitstream")
@@ -85,6 +91,23 @@ def _gates(unit: Unit, style: Style) -> Report:
     text = table([dataclasses.astuple(estimate)], ["gates", "flip-flops", "RAM bits", "ROM bits"])
     note = "An estimate in Yosys's generic gates, with no cell library and no timing."
     return Report({**dataclasses.asdict(estimate), "estimate": True}, f"{text}\n\n{note}")
+
+
+def _cells(unit: Unit, liberty: Path, style: Style) -> Report:
+    result = map_to_cells(unit, liberty, style.reset)
+    area = result.area_um2
+    figures = [result.library, round(area), result.gates, result.ffs, f"{result.fmax_mhz:.1f}"]
+    large = [(name, round(x)) for name, x in result.submodules.items() if x >= _LEAST_SHARE * area]
+    tables: dict[tuple[str, ...], Sequence[Sequence[object]]] = {
+        ("library", "um2", "gates", "flip-flops", "MHz"): [figures],
+        ("submodule", "um2"): large,
+        ("memory, left out", "bits"): list(result.memories.items()),
+        ("ns", "critical path"): [(f"{time:.2f}", name) for time, name in result.critical_path],
+    }
+    parts = [table(rows, headers) for headers, rows in tables.items() if rows]
+    note = "An estimate of the logic alone: no wires, no clock tree, and no time in memories."
+    text = "\n\n".join([*parts, f"{note}\nNetlist: {result.netlist}"])
+    return Report({**dataclasses.asdict(result), "estimate": True}, text)
 
 
 def _board(args: argparse.Namespace, unit: Unit, style: Style, seed: int) -> Report:

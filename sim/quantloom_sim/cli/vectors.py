@@ -26,6 +26,7 @@ _OWN_DATA = {
     "decoder": (("weights", "tensor"), ("expert", "first_rows")),
     "core": (("weights", "tensor", "input"), ("expert", "first_rows")),
     "gather": ((), ()),
+    "engine": ((), ()),
     "lock": ((), ()),
     "npu": ((), ()),
 }

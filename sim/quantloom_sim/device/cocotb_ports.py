@@ -18,10 +18,14 @@ async def start_unit(dut: Any) -> None:
     await FallingEdge(dut.clk)
 
 
-def register_master(scope: Any, clock: Any, reset: Any, prefix: str = "") -> Any:
+def register_master(
+    scope: Any, clock: Any, reset: Any, prefix: str = "", reset_level: bool = True
+) -> Any:
     """Return a master on the unit's AXI4-Lite slave."""
     logging.getLogger(f"cocotb.{scope._name}").setLevel(logging.ERROR)  # it logs every burst
-    return AxiLiteMaster(AxiLiteBus.from_prefix(scope, f"{prefix}s_axil"), clock, reset)
+    return AxiLiteMaster(
+        AxiLiteBus.from_prefix(scope, f"{prefix}s_axil"), clock, reset, reset_level
+    )
 
 
 def stall_every_channel(control: Any, memory: Any, chance: float, seed: int) -> None:

@@ -18,7 +18,7 @@ _ADDRESS_SPACE = 1 << 62
 class EngineDriver:
     """Drives an engine whose ports, such as `<prefix>s_axil_awaddr`, are signals in `scope`.
 
-    Make it after the first reset. `reset`, if given, is active high and resets the bus models too.
+    Make it after the first reset. `reset`, if given, resets the bus models too, at `reset_level`.
     """
 
     def __init__(
@@ -29,12 +29,17 @@ class EngineDriver:
         clock: Any,
         reset: Any = None,
         prefix: str = "",
+        reset_level: bool = True,
     ) -> None:
         self.registers = registers
         self.irq = scope[f"{prefix}irq"]
-        self.control = register_master(scope, clock, reset, prefix)
+        self.control = register_master(scope, clock, reset, prefix, reset_level)
         self.memory = AxiRam(
-            AxiBus.from_prefix(scope, f"{prefix}m_axi"), clock, reset, size=_ADDRESS_SPACE
+            AxiBus.from_prefix(scope, f"{prefix}m_axi"),
+            clock,
+            reset,
+            reset_level,
+            size=_ADDRESS_SPACE,
         )
 
     def stall_every_channel(self, chance: float, seed: int) -> None:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from quantloom.core import Core
 from quantloom.decode import BlockDecoder
+from quantloom.engine import Engine
 from quantloom.errors import InputError, require_range
 from quantloom.export import Bundle, Style, module_name, write_bundle
 from quantloom.export.style import DEFAULT_STYLE
@@ -18,15 +19,16 @@ from quantloom.mac import MacArray
 from quantloom.npu import Npu
 from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.ops.gemm_problem import state_problem
-from quantloom_sim.vectors import core, decoder, gather, lock, mac, npu
+from quantloom_sim.vectors import core, decoder, engine, gather, lock, mac, npu
 
-_WithVectors = MacArray | BlockDecoder | Gather | BlockSampler | Core | LineLock | Npu
+_WithVectors = MacArray | BlockDecoder | Gather | BlockSampler | Core | Engine | LineLock | Npu
 _OWN_DATA = {
     "mac": "arrays as weights (B) and inputs (A), and a mode",
     "decoder": "a PackedMatrix as weights",
     "core": "a PackedMatrix as weights, and inputs",
     "gather": "no data",
     "sampler": "no data",
+    "engine": "no data",
     "lock": "no data",
     "npu": "no data",
 }
@@ -69,6 +71,8 @@ def _corner_bench(unit: _WithVectors, top: str, seed: int) -> Bench:
             return gather.gather_bench(unit, top, seed)
         case Core():
             return core.core_bench(unit, top, core.corner_jobs(unit.config, seed))
+        case Engine():
+            return engine.engine_bench(unit, top, seed)
         case LineLock():
             return lock.lock_bench(unit, top, seed)
         case Npu():
