@@ -183,7 +183,7 @@ class TestUsersFiles:
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["gpu"], "unknown unit 'gpu'; choose from cluster, core, decoder, engine, lock, mac"),
+        (["gpu"], "unknown unit 'gpu'; choose from cluster, core, decoder, engine, gather"),
         (["mac", "--cores", "2"], "mac has no option --cores; it takes --modes"),
         (["core", "--preset", "huge"], "choose from small, full"),
         (["core", "--lanes", "many"], "invalid int value: 'many'"),
