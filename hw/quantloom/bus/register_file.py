@@ -5,12 +5,18 @@ from typing import Any
 
 from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Member, Out
 
 from quantloom.bus import axi
 from quantloom.bus.registers import WINDOW_BITS, WORD_BITS, Access, Register
 from quantloom.lib.logic import gated, one_of
 from quantloom.lib.unit import Component
+
+
+def peripheral_ports(master: axi.Master) -> dict[str, Member]:
+    """Return the ports of a unit that has registers, that master and an interrupt."""
+    registers = In(axi.lite_signature(WINDOW_BITS))
+    return {"s_axil": registers, "m_axi": Out(master.signature), "irq": Out(1)}
 
 
 class RegisterFile(Component):

@@ -37,6 +37,11 @@ def truths(values: NDArray[np.int64], width: int) -> tuple[Truth | None, ...]:
     return tuple(_truth((values >> place & 1).astype(np.uint8)) for place in range(width))
 
 
+def from_truths(bits: tuple[Truth | None, ...], code: Value) -> Value:
+    """The logic of those bits."""
+    return Cat(bit.of(code) if bit else 0 for bit in bits)
+
+
 def _truth(table: NDArray[np.uint8]) -> Truth | None:
     if not table.any():
         return None
@@ -69,7 +74,7 @@ def arithmetic(function: Number, code: Value, width: int) -> Value:
         return Cat(bits, fill.replicate(width))[:width]
     if isinstance(function, Lookup):
         index = arithmetic(function.index, code, len(function.index))
-        return Cat(bit.of(index) if bit else 0 for bit in truths(function.values, width))
+        return from_truths(truths(function.values, width), index)
     if not isinstance(function, Operation):
         return Const(function.bounds()[0] % (1 << width), width)
     left, right = (arithmetic(side, code, width) for side in (function.left, function.right))

@@ -6,12 +6,10 @@ from operator import or_
 
 from amaranth import Cat, Module, ResetInserter, Signal, Value
 from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
 
 from quantloom.bus import axi
 from quantloom.bus.reader import Reader
-from quantloom.bus.register_file import RegisterFile
-from quantloom.bus.registers import WINDOW_BITS
+from quantloom.bus.register_file import RegisterFile, peripheral_ports
 from quantloom.bus.software import Software
 from quantloom.bus.writer import Writer
 from quantloom.core.core import CorePipeline, core_constants
@@ -36,13 +34,7 @@ class Engine(Unit):
     def __init__(self, config: EngineConfig | None = None) -> None:
         self.config = config = config or EngineConfig()
         self.registers = register_map(config)
-        super().__init__(
-            {
-                "s_axil": In(axi.lite_signature(WINDOW_BITS)),
-                "m_axi": Out(config.master.signature),
-                "irq": Out(1),
-            }
-        )
+        super().__init__(peripheral_ports(config.master))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from amaranth import Cat, Const, Module, Signal, Value
 
-from quantloom.decode.functions import truths
+from quantloom.decode.functions import from_truths, truths
 from quantloom.formats import BlockFormat
 from quantloom.lib.logic import one_of, select, wire
 
@@ -22,7 +22,7 @@ def match_format(code: Value, formats: Sequence[BlockFormat]) -> Value:
 def from_table(values: Sequence[int], code: Value, width: int) -> Value:
     """Return the low bits of `values[code]`, each from only the bits that it depends on."""
     whole = np.resize(np.array(values, np.int64), 1 << (len(values) - 1).bit_length())
-    return Cat(bit.of(code) if bit else 0 for bit in truths(whole, width))
+    return from_truths(truths(whole, width), code)
 
 
 class Choices:

@@ -11,7 +11,7 @@ from amaranth.lib.memory import Memory
 from amaranth.utils import ceil_log2
 
 from quantloom.decode.config import signed_shape
-from quantloom.decode.functions import arithmetic, small_truths
+from quantloom.decode.functions import arithmetic, from_truths, small_truths
 from quantloom.formats import GROUP, BlockFormat
 from quantloom.formats.description import Group
 from quantloom.formats.expressions import Bit, Lookup, Number, Table, hull
@@ -154,7 +154,7 @@ class Operands:
 
         def build(function: Number) -> Value:
             if bits := small_truths(function, width):
-                return Cat(bit.of(code) if bit else 0 for bit in bits)
+                return from_truths(bits, code)
             return arithmetic(function, code, width)
 
         number = Cat(self._choices.pick(functions, build), Const(0, width))[:width]

@@ -21,9 +21,9 @@ class Rounding:
         self._m, self._p = m, p
         self._exponent_bits, self._fraction_bits = FLOATS[config.answer]
         self._bias = (1 << self._exponent_bits - 1) - 1
-        self._scaled = [spans(format)[0] for format in config.formats]
+        scaled = [spans(format)[0] for format in config.formats]
         self._pairs = [spans(format) for format in config.formats if format.has_minimum]
-        every = [*self._scaled, *(offset for _, offset in self._pairs)]
+        every = [*scaled, *(offset for _, offset in self._pairs)]
         self._exponents = hull(*(span.exponents for span in every))
         self._bits = max(span.bits for span in every)
 

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Mapping
 
 from amaranth import Cat, Module, Mux, ResetInserter, Signal, Value
 from amaranth.lib import wiring
-from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from quantloom.bus import axi
 from quantloom.bus.arbiter import ReadArbiter
 from quantloom.bus.area_writer import AreaWriter
-from quantloom.bus.register_file import RegisterFile
-from quantloom.bus.registers import WINDOW_BITS, WORD_BITS
+from quantloom.bus.register_file import RegisterFile, peripheral_ports
+from quantloom.bus.registers import WORD_BITS
 from quantloom.bus.software import Software
 from quantloom.bus.strided_reader import StridedReader
 from quantloom.core.core import CorePipeline, core_constants
@@ -42,13 +41,7 @@ class Npu(Unit):
     def __init__(self, config: NpuConfig | None = None) -> None:
         self.config = config = config or NpuConfig()
         self.registers = register_map(config)
-        super().__init__(
-            {
-                "s_axil": In(axi.lite_signature(WINDOW_BITS)),
-                "m_axi": Out(config.master.signature),
-                "irq": Out(1),
-            }
-        )
+        super().__init__(peripheral_ports(config.master))
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
