@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Member, Out
 
 from quantloom.bus import axi
 from quantloom.bus.registers import WINDOW_BITS, WORD_BITS, Access, Register
+from quantloom.lib.asic import keep_clock, ungated
 from quantloom.lib.logic import gated, one_of
 from quantloom.lib.unit import Component
 
@@ -63,17 +64,19 @@ class RegisterFile(Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        self._write(m)
-        self._read(m)
+        # The bus is served while a gated clock stands, and `awready` restarts that for a write.
+        self._write(m, ungated(platform))
+        self._read(m, ungated(platform))
+        keep_clock(platform, self["STATUS"].busy)
         return m
 
-    def _write(self, m: Module) -> None:
+    def _write(self, m: Module, domain: str) -> None:
         bus = self.bus
         # The master holds address and data until `ready`, so they can be decoded a cycle early.
         accept = bus.awvalid & bus.wvalid & ~bus.awready & ~bus.bvalid & ~self.hold
         word = Signal(WORD_BITS, reset_less=True)
         m.d.comb += bus.wready.eq(bus.awready)
-        m.d.sync += [
+        m.d[domain] += [
             bus.awready.eq(accept),
             bus.bvalid.eq(bus.awready | (bus.bvalid & ~bus.bready)),
             word.eq(bus.wdata),
@@ -83,7 +86,7 @@ class RegisterFile(Component):
                 continue
             member = Value.cast(self[name])
             strobes = Signal(-(-register.width // 8), name=f"{name.lower()}_strobes")
-            m.d.sync += strobes.eq(gated(accept & _selects(bus.awaddr, register), bus.wstrb))
+            m.d[domain] += strobes.eq(gated(accept & _selects(bus.awaddr, register), bus.wstrb))
             ones = word & Cat(strobe.replicate(8) for strobe in strobes)
             if register.access == Access.WRITE:
                 m.d.comb += member.eq(ones)
@@ -94,22 +97,22 @@ class RegisterFile(Component):
                     with m.If(strobe):
                         m.d.sync += member[8 * byte : 8 * byte + 8].eq(word.word_select(byte, 8))
 
-    def _read(self, m: Module) -> None:
+    def _read(self, m: Module, domain: str) -> None:
         bus = self.bus
         choices = []
         for name, register in self._registers.items():
             if register.access != Access.WRITE:
                 selected = Signal(name=f"{name.lower()}_selected", reset_less=True)
-                m.d.sync += selected.eq(_selects(bus.araddr, register))
+                m.d[domain] += selected.eq(_selects(bus.araddr, register))
                 choices.append((selected, self._content(register)))
         answer = Signal(WORD_BITS, reset_less=True)
         m.d.comb += bus.rdata.eq(answer)
-        m.d.sync += [
+        m.d[domain] += [
             bus.arready.eq(bus.arvalid & ~bus.arready & ~bus.rvalid),
             bus.rvalid.eq(bus.arready | (bus.rvalid & ~bus.rready)),
         ]
         with m.If(bus.arready):
-            m.d.sync += answer.eq(one_of(choices))
+            m.d[domain] += answer.eq(one_of(choices))
 
     def _content(self, register: Register) -> Value | int:
         if register.access == Access.CONSTANT:

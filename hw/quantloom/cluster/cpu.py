@@ -34,6 +34,11 @@ EXTERNAL_IRQ = 3
 TRACE_BITS, TRACE_IS_ADDRESS = 36, 33
 """PicoRV32 traces one word for each retired instruction, and one more with this bit if it is a
 load or a store."""
+_UNUSED = {
+    **dict.fromkeys(("mem_valid", "mem_instr", "pcpi_valid"), 1),
+    **dict.fromkeys(("mem_addr", "mem_wdata", "pcpi_insn", "pcpi_rs1", "pcpi_rs2"), 32),
+    "mem_wstrb": 4,
+}
 
 
 class Alias(enum.IntEnum, shape=4):
@@ -119,6 +124,7 @@ class Cpu(Component):
             o_eoi=in_service,
             o_trace_valid=traced,
             o_trace_data=trace,
+            **{f"o_{name}": Signal(bits) for name, bits in _UNUSED.items()},
         )
 
         found = Signal(32)

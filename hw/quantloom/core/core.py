@@ -12,9 +12,10 @@ from quantloom.core.config import MAX_ROWS, CoreConfig
 from quantloom.core.dot import DotProduct
 from quantloom.core.planner import Planner, Refusal, job_layout, plan_layout
 from quantloom.core.sequencer import Sequencer, word_stream
+from quantloom.lib.asic import keep_clock
 from quantloom.lib.logic import valid_only
 from quantloom.lib.ram_fifo import RamFifo
-from quantloom.lib.unit import Component, Saving, Unit
+from quantloom.lib.unit import Component, Saving, StreamUnit
 
 _RESULTS_HELD = 128
 """Enough for a result from every stage, and deep enough that synthesis picks a block RAM."""
@@ -131,7 +132,7 @@ class CorePipeline(Component):
         return m
 
 
-class Core(Unit):
+class Core(StreamUnit):
     """Multiplies input vectors by a matrix whose bytes arrive as they lie in a GGUF file.
 
     For each `job` it takes the inputs from `x`, then the weights from `w` at `lanes` block weights
@@ -167,6 +168,7 @@ class Core(Unit):
         wiring.connect(m, wiring.flipped(self.job), planner.i)
         for name in ("x", "w", "y"):
             wiring.connect(m, wiring.flipped(getattr(self, name)), getattr(pipeline, name))
+        keep_clock(platform, pipeline.working)
         plan = planner.o
         accepted = plan.payload.refusal == Refusal.NONE
         m.d.comb += [

@@ -10,7 +10,7 @@ from amaranth.lib import data
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
-from quantloom.arith.digits import dot_by_digits
+from quantloom.arith.digits import dot_by_digits, dot_in_cells
 from quantloom.arith.tree import adder_tree
 from quantloom.core.buffer import activations_layout
 from quantloom.core.config import CoreConfig
@@ -18,6 +18,7 @@ from quantloom.core.paces import Part
 from quantloom.core.scaling import Bounds, Scaler, largest_part
 from quantloom.core.steps import BlockSteps, factor_name
 from quantloom.formats import GROUP
+from quantloom.lib.asic import is_asic
 from quantloom.lib.logic import Struct, one_of, resize
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
@@ -73,7 +74,7 @@ class GroupTerms(Component):
         m = Module()
         weights, scales = self.weights, self.x.scale
         used = sorted({part for parts in self._steps.parts for part in parts})
-        parts = {part: self._part(m, part) for part in used}
+        parts = {part: self._part(m, part, is_asic(platform)) for part in used}
         for n, (scaler, term) in enumerate(zip(self._scalers, self.terms, strict=True)):
             m.submodules[f"scaler{n}"] = scaler
             p, scale = Pipeline(m, 0), weights[f"scale{n}"]
@@ -94,7 +95,7 @@ class GroupTerms(Component):
             ]
         return m
 
-    def _part(self, m: Module, part: Part) -> Value:
+    def _part(self, m: Module, part: Part, for_asic: bool) -> Value:
         """One slot's sum, `_DOT_STAGES` after its inputs."""
         p, name, first = Pipeline(m, 0), f"{part.kind}{part.slot}", GROUP * part.slot
         x = [self.x.q[first + lane] for lane in range(GROUP)]
@@ -102,7 +103,9 @@ class GroupTerms(Component):
             return p.delay(adder_tree(p, x, name), _DOT_STAGES, name)
 
         slot, q = self._steps.slots[part.slot], self.weights[f"q{part.slot}"]
-        multipliers, sums = min(max(self._multipliers - first, 0), GROUP), []
+        # An ASIC has no DSPs, so only the lanes that floats borrow are built around a product.
+        multipliers = min(max((self.lent if for_asic else self._multipliers) - first, 0), GROUP)
+        sums = []
         if multipliers:
             p.stage(f"{name}_factors")
             factors = []
@@ -121,7 +124,8 @@ class GroupTerms(Component):
                 return total
             sums.append(p.delay(total, _DOT_STAGES - 1, f"{name}_waiting"))
         others = [(q[lane], x[lane]) for lane in range(multipliers, GROUP)]
-        sums += dot_by_digits(m, others, slot.q, slot.zero, _DOT_STAGES - 1)
+        dot = dot_in_cells if for_asic else dot_by_digits
+        sums += dot(m, others, slot.q, slot.zero, _DOT_STAGES - 1)
         p.stage(name)
         return p.reg("value", reduce(add, sums), _holding(largest_part(slot.q, part)))
 

@@ -8,9 +8,10 @@ from amaranth import Cat, Const, Module, Signal, Value, signed
 from amaranth.lib.wiring import In, Out
 
 from quantloom.arith.floats import FP16
-from quantloom.arith.term import CHUNK, FINE_BITS, Term, TermShape
+from quantloom.arith.term import FINE_BITS, Term, TermShape
 from quantloom.core.paces import INPUT_SCALE, LARGEST_INPUT_SUM, Part, TermSpec, reach
 from quantloom.formats import BlockFormat
+from quantloom.lib.asic import is_asic
 from quantloom.lib.logic import Struct, gated
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
@@ -18,6 +19,8 @@ from quantloom.lib.unit import Component
 _DSP_BITS = 18
 _LUT_PRODUCT_BITS = 2
 """A factor this narrow is cheaper as an adder than as a DSP."""
+_ROWS_A_STAGE = 13
+"""Of a product in an ASIC: five full adders deep."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ class Scaler(Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bounds = self._bounds
+        bounds, for_asic = self._bounds, is_asic(platform)
         p = Pipeline(m, 0)
 
         while p.latency < self._lead - 2:
@@ -112,8 +115,9 @@ class Scaler(Component):
         unshifted = p.reg("dx", dx.significand)
 
         # The fine shift takes the spare width of a DSP's input, and a third of the product's LUTs.
+        # In an ASIC that width would be rows of adders, so there the product is shifted.
         p.stage("magnitudes")
-        shifted = p.reg("dx", unshifted << exponent[:FINE_BITS])
+        shifted = p.reg("dx", unshifted if for_asic else unshifted << exponent[:FINE_BITS])
         signed_integer = p.carry(self.integer)
         integer = p.reg("integer", _magnitude(signed_integer))
         dot = p.reg("dot", _magnitude(self.dot))
@@ -121,22 +125,25 @@ class Scaler(Component):
 
         # Paired so that three of the four factors fit one DSP input each.
         p.stage("pair_parts")
-        weight_parts = _multiply(p, "weight", p.carry(self.significand), integer)
-        input_parts = _multiply(p, "input", shifted, dot)
+        multiply = _multiply_in_cells if for_asic else _multiply
+        weight_parts = multiply(p, "weight", p.carry(self.significand), integer)
+        input_parts = multiply(p, "input", shifted, dot)
 
         p.stage("pairs")
         weight_bits = max(1, (bounds.significand * bounds.integer).bit_length())
-        input_bits = (bounds.dot * ((1 << len(unshifted)) - 1)).bit_length() + CHUNK - 1
+        input_bits = (bounds.dot * ((1 << len(unshifted)) - 1)).bit_length()
+        input_bits += len(shifted) - len(unshifted)
         weight = p.reg("weight", _add_parts(weight_parts), weight_bits)
         scaled_input = p.reg("input", _add_parts(input_parts), input_bits)
 
         p.stage("product_parts")
-        parts = _multiply(p, "product", weight, scaled_input)
+        parts = multiply(p, "product", weight, scaled_input)
 
         p.stage("product")
-        term = bounds.shape.term(
-            p.carry(negative), _add_parts(parts), p.carry(exponent), p.carry(nan)
-        )
+        product = _add_parts(parts)
+        if for_asic:
+            product = product[: bounds.shape.bits] << p.carry(exponent)[:FINE_BITS]
+        term = bounds.shape.term(p.carry(negative), product, p.carry(exponent), p.carry(nan))
         m.d.comb += self.term.eq(p.reg("term", gated(self.enable, term)))
         return m
 
@@ -161,6 +168,16 @@ def _multiply(p: Pipeline, name: str, a: Value, b: Value) -> list[tuple[int, Val
                 product = p.reg(f"{name}{len(parts)}", _add_parts(rows))
             parts.append((a_start + b_start, product))
     return parts
+
+
+def _multiply_in_cells(p: Pipeline, name: str, a: Value, b: Value) -> list[tuple[int, Value]]:
+    """The same for an ASIC, where only the narrower factor's bits make a product slow."""
+    narrow, wide = sorted((a, b), key=len)
+    if not len(narrow):
+        return []
+    rows = math.ceil(len(narrow) / math.ceil(len(narrow) / _ROWS_A_STAGE))
+    starts = range(0, len(narrow), rows)
+    return [(at, p.reg(f"{name}{at}", narrow[at : at + rows] * wide)) for at in starts]
 
 
 def _add_parts(parts: list[tuple[int, Value]]) -> Value:

@@ -1,11 +1,12 @@
 """The ROMs, for codebooks and packed digits alike.
 
 A lane needs only its own column of a codebook, and the lane 8 further on mostly needs the same
-one. So each such pair of lanes shares one ROM with two ports, which holds levels, not values.
+one. So on an FPGA each such pair of lanes shares one ROM with two ports. In an ASIC a ROM has one
+port, which the lanes that always want the same row share. ROMs hold levels, not values.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from amaranth import Module, Value
@@ -19,6 +20,8 @@ from quantloom.formats.formulas import level_bits, levels
 _BLOCK_RAM_BITS = 18 * 1024
 _DEPTHS = (2048, 1024)
 """Those at which a block RAM has two ports, and is wide enough for columns side by side."""
+_MOST_ROWS_IN_LOGIC = 256
+"""In an ASIC. Such a table, as the digits of a byte are, is a few hundred gates."""
 
 _Key = tuple[Table, tuple[int, ...]]
 
@@ -38,15 +41,27 @@ class Shelf:
 class LaneRom:
     """The columns that some ports look up."""
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, steps: Sequence[Step], ports: Sequence[int], for_asic: bool) -> None:
+        self.reader = {port: ports[0] if for_asic else port for port in ports}
+        """The port whose word each takes."""
+        self.entries: dict[tuple[Step, int], Entry] = {}
+        """What those read in each step."""
+        for port, step in ((p, step) for p in ports for step in steps if p in step.entries):
+            entry = self.entries.setdefault((step, self.reader[port]), step.entries[port])
+            columns = tuple(sorted({*entry.columns, *step.entries[port].columns}))
+            self.entries[step, self.reader[port]] = replace(entry, columns=columns)
         sizes: dict[_Key, int] = {}
-        for entry in entries:
+        for entry in self.entries.values():
             key = entry.table, entry.columns
             sizes[key] = max(sizes.get(key, 0), 1 << len(entry.index))
         largest, needed = max(sizes.values()), 1 << (sum(sizes.values()) - 1).bit_length()
         depths = [max(min(needed, depth), largest // 2) for depth in _DEPTHS]
         depths.insert(0, max(depths[0], largest))
         depth = min(depths, key=lambda depth: -(-depth * _pack(sizes, depth)[1] // _BLOCK_RAM_BITS))
+        if for_asic:
+            depths = [1 << n for n in range(largest.bit_length() - 1, needed.bit_length())]
+            depth = min(depths, key=lambda depth: depth * _pack(sizes, depth)[1])
+        self._in_logic = for_asic and depth <= _MOST_ROWS_IN_LOGIC
         self.address_bits = (depth - 1).bit_length()
         self._shelves, self._width = _pack(sizes, depth)
 
@@ -66,7 +81,7 @@ class LaneRom:
     def read(self, m: Module, name: str, addresses: Sequence[Value]) -> list[Value]:
         """Build the ROM, and give the word at each address a cycle later."""
         rows = [address[: self.address_bits] for address in addresses]
-        return rom(m, name, self._words.tolist(), self._width, rows)
+        return rom(m, name, self._words.tolist(), self._width, rows, self._in_logic)
 
 
 def _pack(sizes: dict[_Key, int], depth: int) -> tuple[dict[_Key, Shelf], int]:
@@ -96,12 +111,11 @@ def _pack(sizes: dict[_Key, int], depth: int) -> tuple[dict[_Key, Shelf], int]:
     return shelves, bit
 
 
-def lane_roms(steps: Sequence[Step]) -> dict[tuple[int, ...], LaneRom]:
-    """The ROMs, by the ports that read them."""
-    pairs: dict[int, list[int]] = {}
+def lane_roms(steps: Sequence[Step], for_asic: bool) -> dict[int, LaneRom]:
+    """Each port's ROM."""
+    sharers: dict[Hashable, list[int]] = {}
     for port in sorted({port for step in steps for port in step.entries}):
-        pairs.setdefault(port & ~(GROUP // 2), []).append(port)
-    return {
-        tuple(ports): LaneRom(s.entries[port] for port in ports for s in steps if port in s.entries)
-        for ports in pairs.values()
-    }
+        rows = tuple((e := step.entries.get(port)) and (e.table, e.index) for step in steps)
+        sharers.setdefault(rows if for_asic else port & ~(GROUP // 2), []).append(port)
+    roms = (LaneRom(steps, ports, for_asic) for ports in sharers.values())
+    return {port: rom for rom in roms for port in rom.reader}

@@ -45,14 +45,16 @@ class Datapath:
     `occupied` says that any stage holds a step, and `loading` that none may be issued yet.
     """
 
-    def __init__(self, m: Module, schedule: Schedule, sequencer: Sequencer, notice: int) -> None:
+    def __init__(
+        self, m: Module, schedule: Schedule, sequencer: Sequencer, notice: int, for_asic: bool
+    ) -> None:
         config = schedule.config
         self._m, self._config, self._sequencer = m, config, sequencer
         self._steps = schedule.steps
         self._giving = [step for step in self._steps if step.lanes]
         self._by_row = {step.row: step for step in self._steps}
         self._plan = plan_windows(self._steps, config.bus_bytes, config.lanes)
-        self._roms = lane_roms(self._steps)
+        self._roms = lane_roms(self._steps, for_asic)
         self._q_bits = schedule.slots[0].shape.width
         self._tables = table_contents(self._steps, self._q_bits)
         self._table = StepTable(self._steps, sequencer.slot, sequencer.step)
@@ -186,12 +188,12 @@ class Datapath:
     def _look_up(self, codes: Sequence[Value], windows: History) -> list[Value]:
         """Complete the codes with the levels that the ROMs hold."""
         p = self._p
-        roms = {port: rom for ports, rom in self._roms.items() for port in ports}
+        roms = {port: rom for port, rom in self._roms.items() if rom.reader[port] == port}
         addresses: dict[int, Value] = {}
         for port, rom in roms.items():
             address: Switch[Taps] = Switch()
             for step in (step for step in self._steps if port in step.entries):
-                entry = step.entries[port]
+                entry = rom.entries[step, port]
                 upper = range(len(entry.index), rom.address_bits)
                 row = [() if rom.shelf(entry).row >> place & 1 else None for place in upper]
                 address.connect(step, [*self._taps(step, entry.index.bits), *row])
@@ -199,7 +201,8 @@ class Datapath:
 
         self._stage("lookup")
         found: dict[int, Value] = {}
-        for ports, rom in self._roms.items():
+        for rom in dict.fromkeys(roms.values()):
+            ports = [port for port in rom.reader if port in roms]
             read = rom.read(self._m, f"codebooks{ports[0]}", [addresses[port] for port in ports])
             found.update(zip(ports, read, strict=True))
 
@@ -226,7 +229,8 @@ class Datapath:
                 formula, age, port = step.lanes[lane]
                 level = []
                 if formula.entry is not None:
-                    entry = self._by_row[step.row - age].entries[port]
+                    port = self._roms[port].reader[port]
+                    entry = roms[port].entries[self._by_row[step.row - age], port]
                     shelf, bits = roms[port].shelf(entry), level_bits(entry.table)
                     first = shelf.bit + bits * entry.columns.index(formula.entry.column)
                     level = [(age, port, first + bit, shelf.folded) for bit in range(bits)]

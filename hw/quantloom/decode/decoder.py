@@ -12,8 +12,9 @@ from quantloom.decode.schedule import Schedule
 from quantloom.decode.sequencer import Sequencer
 from quantloom.formats import is_shipped
 from quantloom.formats.reference import reference_page
+from quantloom.lib.asic import is_asic
 from quantloom.lib.pipeline import CreditFifo, delayed
-from quantloom.lib.unit import EVERYTHING, Component, Saving, Unit
+from quantloom.lib.unit import EVERYTHING, Component, Saving, StreamUnit
 
 
 class DecoderPipeline(Component):
@@ -55,7 +56,7 @@ class DecoderPipeline(Component):
         m.submodules.sequencer = sequencer = Sequencer(self._schedule)
         wiring.connect(m, wiring.flipped(self.job), sequencer.job)
         wiring.connect(m, wiring.flipped(self.i), sequencer.i)
-        datapath = Datapath(m, self._schedule, sequencer, self._notice)
+        datapath = Datapath(m, self._schedule, sequencer, self._notice, is_asic(platform))
         drained = Signal(init=1)
         m.d.sync += drained.eq(~sequencer.issued & ~datapath.occupied)
         m.d.comb += [
@@ -70,7 +71,7 @@ class DecoderPipeline(Component):
         return m
 
 
-class BlockDecoder(Unit):
+class BlockDecoder(StreamUnit):
     """`DecoderPipeline` with a FIFO behind it, so that `o` may be held up at any time.
 
     It gives a step each cycle, or takes a word each cycle if the bus is the narrower.

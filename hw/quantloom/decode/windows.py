@@ -15,6 +15,7 @@ from amaranth.lib.wiring import In, Out
 
 from quantloom.decode.config import DecoderConfig
 from quantloom.decode.memories import Ram
+from quantloom.lib.asic import is_asic
 from quantloom.lib.unit import Component
 
 BLOCK_RAM_WIDTH = 36
@@ -124,6 +125,7 @@ class Rings(Component):
                 nibbles = [row[start : start + 4] for start in range(0, len(row), 4)]
                 row = Cat(*nibbles[0::2], *nibbles[1::2])
             sliver = len(row) % BLOCK_RAM_WIDTH if len(row) % BLOCK_RAM_WIDTH <= _SLIVER_BITS else 0
+            sliver = 0 if is_asic(platform) else sliver
             parts = {"": slice(sliver, None), "_sliver": slice(sliver)}
             for suffix, part in parts.items():
                 if not len(row[part]):

@@ -131,6 +131,9 @@ class Engine(Unit):
         ]
         return fsm.ongoing("running")
 
+    def waker(self) -> Value:
+        return Value.cast(self.s_axil.awready)
+
     def fingerprint(self) -> str | None:
         return self.config.core.fingerprint and repr(self.config)
 

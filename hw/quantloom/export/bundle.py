@@ -13,7 +13,13 @@ from quantloom.export.ownership import write_owned
 from quantloom.export.ports import CLOCK, Port, ports_of
 from quantloom.export.style import DEFAULT_STYLE, Style
 from quantloom.export.testbench import Bench, bench_verilog, idle_bench
-from quantloom.export.verilog import design_sources, instance, memories_of, module_name
+from quantloom.export.verilog import (
+    design_sources,
+    instance,
+    lint_waivers,
+    memories_of,
+    module_name,
+)
 from quantloom.lib.unit import DEFAULT_PREFIX, Unit
 
 
@@ -48,7 +54,8 @@ def write_bundle(
     verilog: dict[str, str] = {}
     others: dict[str, str] = {}
     memories: list[Memory] = []
-    for part in (unit, *unit.companions()):
+    parts = [unit, *unit.companions()]
+    for part in parts:
         name, ports = module_name(part, prefix), ports_of(part, style)
         verilog |= design_sources(part, prefix, style)
         memories += memories_of(part, prefix, style)
@@ -56,6 +63,7 @@ def write_bundle(
         others[f"{name}_ports.md"] = _port_table(name, ports)
         others[f"{name}_instance.veo"] = _template(part, name, ports)
         others |= part.extra_files(prefix)
+    others[f"{top}.vlt"] = lint_waivers(parts, prefix, style)
     others[f"{top}.sdc"] = shipped_constraints("clock.sdc")
     if style.target == "fpga":
         others[f"{top}.xdc"] = shipped_constraints("clock.xdc")

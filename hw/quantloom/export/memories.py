@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from quantloom.errors import InputError
 
@@ -17,6 +17,7 @@ _BLOCK_BITS, _WIDEST_BLOCK = 4096, 16
 """The size of an iCE40's block RAM, and its widest word."""
 _FEWEST_BITS_IN_A_BLOCK = 1024
 """Yosys builds a smaller ROM from logic."""
+_FEWEST_BITS_IN_A_MACRO = 1024
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Memory:
     """Whether a read of the word that is being written must give the old word, or may give any."""
     contents: tuple[int, ...] | None
     """A ROM's words, and None for a RAM."""
+    is_macro: bool = field(default=True, repr=False)
+    """Otherwise it is registers or logic, in the unit's main file."""
 
     @property
     def address_bits(self) -> int:
@@ -135,22 +138,16 @@ def extract_memories(rtlil: str) -> tuple[str, list[Memory]]:
     def extract(module: re.Match[str]) -> str:
         text, cells = module[0], list(_cells(module[0]))
         for declaration in _MEMORY.finditer(module[0]):
-            bits, words, name = int(declaration[1]), int(declaration[2]), declaration[3]
-            own = [cell for cell in cells if cell.memory == name]
+            own = [cell for cell in cells if cell.memory == declaration[3]]
             for part in (declaration[0], *(cell.text for cell in own)):
                 text = text.replace(part, "")
-            if not bits:
+            if not int(declaration[1]):
                 continue
-            plain_name = re.sub(r"\W", "_", name)
-            # A FIFO never reads the word that it is writing.
-            collides = "no_rw_check" not in declaration[0] and name != _FIFO_MEMORY
-            memory, connections = _describe(
-                f"{module[1]}__{plain_name}", words, bits, own, collides
-            )
-            memories.append(memory)
-            lines = [f"  cell \\{memory.module} \\{name}"]
-            lines += [f"    connect \\{port} {net}" for port, net in connections.items()]
-            text = text.removesuffix("end") + "\n".join([*lines, "  end", "end"])
+            for instance, memory, connections in _instances(module[1], declaration, own):
+                memories.append(memory)
+                lines = [f"  cell \\{memory.module} \\{instance}"]
+                lines += [f"    connect \\{port} {net}" for port, net in connections.items()]
+                text = text.removesuffix("end") + "\n".join([*lines, "  end", "end"])
         return text
 
     return _MODULE.sub(extract, rtlil), memories
@@ -158,6 +155,27 @@ def extract_memories(rtlil: str) -> tuple[str, list[Memory]]:
 
 def _cells(module: str) -> Iterator[_Cell]:
     return (_Cell(match[1], match[0]) for match in _CELL.finditer(module))
+
+
+def _instances(
+    owner: str, declaration: re.Match[str], cells: list[_Cell]
+) -> Iterator[tuple[str, Memory, dict[str, str]]]:
+    """A compiler's memory has one read port, with a clock. For each more, there is a copy."""
+    bits, words, name = int(declaration[1]), int(declaration[2]), declaration[3]
+    reads = [cell for cell in cells if cell.kind == "rd"]
+    is_macro = (
+        bits * words >= _FEWEST_BITS_IN_A_MACRO
+        and '\\rom_style "logic"' not in declaration[0]
+        and all(read["CLK_ENABLE"] == "1" for read in reads)
+    )
+    # A FIFO never reads the word that it is writing.
+    collides = "no_rw_check" not in declaration[0] and name != _FIFO_MEMORY
+    copies = [[read] for read in reads] if is_macro else [reads]
+    for number, own in enumerate(copies):
+        instance = re.sub(r"\W", "_", name) + (f"_copy{number}" if len(copies) > 1 else "")
+        ports = [cell for cell in cells if cell.kind != "rd"] + own
+        memory, connections = _describe(f"{owner}__{instance}", words, bits, ports, collides)
+        yield instance, replace(memory, is_macro=is_macro), connections
 
 
 def _describe(

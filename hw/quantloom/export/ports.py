@@ -15,9 +15,11 @@ from quantloom.lib.unit import Unit
 CLOCK = "clk"
 RESET = "rst"
 LOW_RESET = "rst_n"
+SCAN_ENABLE = "scan_enable"
 
 _COMMON_NOTES = {
     CLOCK: "Clock; everything happens on its rising edge.",
+    SCAN_ENABLE: "Holds the clock gate open, for scan test. Tie it low if you have none.",
     "*_valid": "A beat is offered. It stays, unchanged, until it is taken.",
     "*_ready": "The offered beat is taken at this edge.",
 }
@@ -58,7 +60,8 @@ def ports_of(unit: Unit, style: Style = DEFAULT_STYLE) -> list[Port]:
     def note(name: str) -> str:
         return next((text for pattern, text in notes if fnmatchcase(name, pattern)), "")
 
-    ports = [Port(name, True, Shape(1), (), name, note(name)) for name in (CLOCK, reset)]
+    common = [CLOCK, reset, *[SCAN_ENABLE] * style.clock_gating]
+    ports = [Port(name, True, Shape(1), (), name, note(name)) for name in common]
     for path, member, value in unit.signature.flatten(unit):
         if not is_wired(value):
             continue

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from quantloom.errors import choose
+from quantloom.errors import InputError, choose
 
 TARGETS = ("fpga", "asic")
 RESETS = ("sync", "async", "async-low")
@@ -10,16 +10,20 @@ RESETS = ("sync", "async", "async-low")
 
 @dataclass(frozen=True)
 class Style:
-    """The target and the kind of reset. Neither changes what a unit does in any cycle."""
+    """The target, the kind of reset, and clock gating. No choice changes a unit's cycles."""
 
     target: str = "fpga"
     """`fpga` leaves memories for synthesis to infer; `asic` gives each a module of its own."""
     reset: str = "sync"
     """`sync` and `async` have the active-high port `rst`; `async-low` has `rst_n`."""
+    clock_gating: bool = False
+    """Whether an ASIC's clock stops while the unit is idle. It adds the port `scan_enable`."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "target", choose("target", self.target, TARGETS))
         object.__setattr__(self, "reset", choose("reset style", self.reset, RESETS))
+        if self.clock_gating and self.target != "asic":
+            raise InputError("only an ASIC's clock is gated; give --target asic as well")
 
     @property
     def resets_low(self) -> bool:

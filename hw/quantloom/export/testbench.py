@@ -7,6 +7,8 @@ from quantloom.export.style import Style
 from quantloom.export.verilog import instance
 from quantloom.lib.unit import Unit
 
+STEADY = "steady"
+"""The plusarg with which a bench makes no pauses."""
 _IDLE_CYCLES = 100
 
 
@@ -15,7 +17,7 @@ class Bench:
     """What a bench does between reset and its verdict.
 
     `body` is Verilog in a module with a net for each port, `cycle` (clock edges since reset), and
-    the tasks `mismatch` and `conclude`. Inputs that are not `driven` by it stay zero.
+    `pauses`, `mismatch` and `conclude`. Inputs that are not `driven` by it stay zero.
     """
 
     summary: str
@@ -51,6 +53,12 @@ module {top}_bench;
     running <= 1;
     if (running) cycle <= cycle + 1;
   end
+
+  // True once in so many calls, or never with +{STEADY}.
+  integer seed = 1;
+  function pauses(input integer calls);
+    pauses = $random(seed) % calls == 0 && !$test$plusargs("{STEADY}");
+  endfunction
 
   task mismatch;
     mismatches = mismatches + 1;

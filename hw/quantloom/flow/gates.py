@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,14 +27,14 @@ class GateEstimate:
     rom_bits: int
 
 
-def estimate_gates(unit: Unit, reset: str = "sync") -> GateEstimate:
+def estimate_gates(unit: Unit, reset: str = "sync", clock_gating: bool = False) -> GateEstimate:
     """Run Yosys's generic `synth` on the unit's ASIC export."""
-    style, top = Style("asic", reset), module_name(unit)
+    style, top = Style("asic", reset, clock_gating), module_name(unit)
     sources = design_sources(unit, style=style)
     memories = memories_of(unit, DEFAULT_PREFIX, style)
     # A cell library's flip-flops have neither an enable nor a synchronous reset.
     steps = [f"synth -flatten -top {top}", "dffunmap", "tee -o stat.json stat -json"]
-    script = "; ".join([*read_commands(sources, memories), *steps])
+    script = "; ".join([*read_commands(sources), *steps])
 
     def build(folder: Path) -> None:
         log.info("Synthesizing %s to generic gates", top)
@@ -48,10 +48,14 @@ def estimate_gates(unit: Unit, reset: str = "sync") -> GateEstimate:
     return GateEstimate(sum(generic.values()) - ffs, ffs, **memory_bits(memories))
 
 
-def read_commands(sources: Iterable[str], memories: Sequence[Memory]) -> list[str]:
-    """Return Yosys's commands that read a design, and of its memories only the ports."""
-    macros = [f"{memory.module}.v" for memory in memories]
-    return [f"read_verilog {'-lib ' * (name in macros)}{name}" for name in sources]
+def replaceable(sources: Iterable[str]) -> list[str]:
+    """Return the files of an export whose modules the user's own macros and cells replace."""
+    return [name for name in sources if "__" in name]
+
+
+def read_commands(sources: Collection[str]) -> list[str]:
+    """Return Yosys's commands that read a design, and of those modules only the ports."""
+    return [f"read_verilog {'-lib ' * (name in replaceable(sources))}{name}" for name in sources]
 
 
 def memory_bits(memories: Sequence[Memory]) -> dict[str, int]:

@@ -16,10 +16,10 @@ from quantloom.gather.operands import Operands
 from quantloom.gather.rounding import Rounding
 from quantloom.lib.logic import one_of, select, wire
 from quantloom.lib.pipeline import CreditFifo, Pipeline
-from quantloom.lib.unit import EVERYTHING, Saving, Unit
+from quantloom.lib.unit import EVERYTHING, Saving, StreamUnit
 
 
-class _Answering(Unit):
+class _Answering(StreamUnit):
     """A unit that ends in weights."""
 
     o: stream.Interface

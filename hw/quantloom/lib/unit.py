@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from amaranth import Cat, Value
 from amaranth.hdl import UnusedElaboratable
 from amaranth.lib import wiring
 
@@ -43,6 +44,10 @@ class Unit(Component):
         """Lines for the port table, by flat port name or glob; the first match counts."""
         return {}
 
+    def waker(self) -> Value | None:
+        """What restarts a gated clock within the cycle, or None if the unit needs every edge."""
+        return None
+
     def companions(self) -> Sequence["Unit"]:
         """Further top modules that ship in the same bundle."""
         return ()
@@ -65,3 +70,12 @@ class Unit(Component):
     def library_sources(self) -> Sequence[Path]:
         """Outside Verilog that the unit instantiates."""
         return ()
+
+
+class StreamUnit(Unit):
+    """A unit that only its streams can give work."""
+
+    def waker(self) -> Value:
+        ports = self.signature.flatten(self)
+        valids: Value = Cat(value for path, _, value in ports if path[-1] == "valid")
+        return valids.any()

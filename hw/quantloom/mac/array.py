@@ -13,7 +13,7 @@ from amaranth.utils import ceil_log2
 from quantloom.arith.term import Flag
 from quantloom.lib.logic import Struct, pack
 from quantloom.lib.pipeline import CreditFifo, Pipeline
-from quantloom.lib.unit import EVERYTHING, LOGIC, Saving, Unit
+from quantloom.lib.unit import EVERYTHING, LOGIC, Saving, StreamUnit
 from quantloom.mac.cell import Cell
 from quantloom.mac.config import MacConfig
 from quantloom.mac.drain import take_turns
@@ -22,7 +22,7 @@ from quantloom.mac.operands import Operands
 from quantloom.mac.ports import NOTES, input_layout, output_layout, selected, setting_fields
 
 
-class MacArray(Unit):
+class MacArray(StreamUnit):
     """Computes a tile of `D = A @ B + C`, exactly, with one rounding.
 
     Each beat of `i` has `lanes` elements along K for each row of A and each column of B. After the

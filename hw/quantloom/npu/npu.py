@@ -214,6 +214,9 @@ class Npu(Unit):
         m.d.comb += registers["STATUS"].busy.eq(~fsm.ongoing("idle") | causes.any())
         return starting
 
+    def waker(self) -> Value:
+        return Value.cast(self.s_axil.awready)
+
     def fingerprint(self) -> str | None:
         return self.config.core.fingerprint and repr(self.config)
 

@@ -70,16 +70,19 @@ def option_words(given: Mapping[str, Any]) -> list[str]:
 
 
 def add_style_options(parser: argparse.ArgumentParser) -> None:
-    """Add `--target` and `--reset`."""
+    """Add `--target`, `--reset` and `--clock-gating`."""
     for name, choices in (("target", TARGETS), ("reset", RESETS)):
         default = getattr(DEFAULT_STYLE, name)
         settings = {"default": default, "metavar": "|".join(choices), "help": f"default {default}"}
         parser.add_argument(f"--{name}", **settings)
+    parser.add_argument(
+        "--clock-gating", action="store_true", help="stop an ASIC's clock while the unit is idle"
+    )
 
 
 def style_from(args: argparse.Namespace) -> Style:
     """Return the style of Verilog that those flags ask for."""
-    return Style(args.target, args.reset)
+    return Style(args.target, args.reset, args.clock_gating)
 
 
 def add_simulation_options(parser: argparse.ArgumentParser, default: str = "native") -> None:

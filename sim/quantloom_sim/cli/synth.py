@@ -27,6 +27,7 @@ from quantloom_sim.cli.npu_options import board_npu
 from quantloom_sim.cli.options import add_style_options, given_flags, style_from
 from quantloom_sim.cli.report import Report, printable, table
 from quantloom_sim.cli.units import add_unit_arguments, npu, refuse_foreign_options, unit_from
+from quantloom_sim.vectors.real_jobs import estimate_energy
 
 _RESOURCES = ["LUTs", "flip-flops", "DSPs", "block RAMs"]
 _LEAST_SHARE = 0.02
@@ -87,14 +88,15 @@ def _refuse(args: argparse.Namespace, names: Sequence[str], reason: str) -> None
 
 
 def _gates(unit: Unit, style: Style) -> Report:
-    estimate = estimate_gates(unit, style.reset)
+    estimate = estimate_gates(unit, style.reset, style.clock_gating)
     text = table([dataclasses.astuple(estimate)], ["gates", "flip-flops", "RAM bits", "ROM bits"])
     note = "An estimate in Yosys's generic gates, with no cell library and no timing."
     return Report({**dataclasses.asdict(estimate), "estimate": True}, f"{text}\n\n{note}")
 
 
 def _cells(unit: Unit, liberty: Path, style: Style) -> Report:
-    result = map_to_cells(unit, liberty, style.reset)
+    result = map_to_cells(unit, liberty, style.reset, style.clock_gating)
+    energy = estimate_energy(unit, liberty, style.reset, style.clock_gating)
     area = result.area_um2
     figures = [result.library, round(area), result.gates, result.ffs, f"{result.fmax_mhz:.1f}"]
     large = [(name, round(x)) for name, x in result.submodules.items() if x >= _LEAST_SHARE * area]
@@ -104,10 +106,18 @@ def _cells(unit: Unit, liberty: Path, style: Style) -> Report:
         ("memory, left out", "bits"): list(result.memories.items()),
         ("ns", "critical path"): [(f"{time:.2f}", name) for time, name in result.critical_path],
     }
+    if style.clock_gating:
+        tables["flip-flops clocked while idle",] = [[result.ungated_ffs]]
+    if energy:
+        tables["simulated job", "cycles", "pJ a cycle", "pJ a weight"] = [
+            [energy.job, energy.cycles, energy.pj_per_cycle, energy.pj_per_weight]
+        ]
     parts = [table(rows, headers) for headers, rows in tables.items() if rows]
-    note = "An estimate of the logic alone: no wires, no clock tree, and no time in memories."
+    note = "An estimate of the logic alone: no wires, clock tree, memories or glitches."
+    note += "" if energy else "\nIt has no energy, since the sample has no job for this unit."
     text = "\n\n".join([*parts, f"{note}\nNetlist: {result.netlist}"])
-    return Report({**dataclasses.asdict(result), "estimate": True}, text)
+    data = {**dataclasses.asdict(result), "energy": energy and dataclasses.asdict(energy)}
+    return Report({**data, "estimate": True}, text)
 
 
 def _board(args: argparse.Namespace, unit: Unit, style: Style, seed: int) -> Report:

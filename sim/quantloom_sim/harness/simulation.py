@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from quantloom.errors import CheckFailed, InputError, ToolError, choose, require_range
-from quantloom.export.ports import LOW_RESET, RESET, ports_of
+from quantloom.export.ports import LOW_RESET, RESET, SCAN_ENABLE, ports_of
 from quantloom.export.style import DEFAULT_STYLE, Style
 from quantloom.export.verilog import design_sources, instance, module_header, module_name
 from quantloom.lib.unit import Unit
@@ -55,11 +55,12 @@ class Simulation:
 
 
 def simulated_sources(unit: Unit, style: Style) -> dict[str, str]:
-    """Return the exported Verilog under a top module with `rst`, which is what benches drive."""
-    if not style.resets_low:
+    """Return the exported Verilog under a top module with the default style's ports."""
+    if not style.resets_low and not style.clock_gating:
         return design_sources(unit, style=style)
-    ports, prefix = ports_of(unit), "low_"
-    nets = {port.name: port.name for port in ports if port.name != RESET} | {LOW_RESET: f"!{RESET}"}
+    ports, prefix = ports_of(unit), "inner_"
+    ties = {LOW_RESET: f"!{RESET}", SCAN_ENABLE: "1'b0"}
+    nets = {port.name: ties.get(port.name, port.name) for port in ports_of(unit, style)}
     inner = instance(module_name(unit, prefix), "exported", nets)
     top = f"{module_header(module_name(unit), ports)}\n{inner}\nendmodule\n"
     return {"top.v": top, **design_sources(unit, prefix, style)}

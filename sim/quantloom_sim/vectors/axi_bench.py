@@ -66,7 +66,7 @@ def axi_bench(top: str, summary: str, script: Script, image: bytes, bus: int, fi
 {memory.declaration}
 
   // A memory that takes one read and one write at a time, and pauses now and then.
-  integer seed = 1, lane;
+  integer lane;
   reg [31:0] read_at = 0, reads_left = 0, write_at = 0;
   reg answers = 0, writing = 0, written = 0;
   assign m_axi_arready = reads_left == 0;
@@ -77,7 +77,7 @@ def axi_bench(top: str, summary: str, script: Script, image: bytes, bus: int, fi
   assign m_axi_wready = writing;
   assign m_axi_bvalid = written;
   always @(posedge clk) if (running) begin
-    if (!m_axi_rvalid || m_axi_rready) answers <= $random(seed) % 8 != 0;
+    if (!m_axi_rvalid || m_axi_rready) answers <= !pauses(8);
     if (m_axi_arvalid && m_axi_arready) begin
       read_at <= m_axi_araddr / {bus};
       reads_left <= m_axi_arlen + 1;

@@ -139,7 +139,7 @@ def stream_bench(
     """Return a bench that sends `inputs` with gaps, and checks each beat of `sink` in turn."""
     sources = [Table(top, name, stream_columns(unit, name, each)) for name, each in inputs.items()]
     results = Table(top, "expected", expected)
-    parts = ["  integer seed = 1;", helpers]
+    parts = [helpers]
     parts += [
         f"""\
 {table.declaration}
@@ -149,7 +149,7 @@ def stream_bench(
 {table.drive(f"{table.name}_sent")}
   always @(posedge clk) if (running) begin
     if ({table.name}_valid && {table.name}_ready) {table.name}_sent <= {table.name}_sent + 1;
-    if (!{table.name}_valid || {table.name}_ready) {table.name}_gap <= $random(seed) % 8 == 0;
+    if (!{table.name}_valid || {table.name}_ready) {table.name}_gap <= pauses(8);
   end"""
         for table in sources
     ]
@@ -160,7 +160,7 @@ def stream_bench(
   reg taking = 0;
   assign {sink}_ready = taking;
   always @(posedge clk) if (running) begin
-    taking <= $random(seed) % 8 != 0;
+    taking <= !pauses(8);
     idle <= {" || ".join(f"{name}_valid && {name}_ready" for name in inputs)} ? 0 : idle + 1;
     if ({sink}_valid !== 1'b0 && ({sink}_valid !== 1'b1 || received == {results.lines})) begin
       $display("{sink}_valid is %b after %0d beats", {sink}_valid, received);

@@ -68,11 +68,11 @@ def _corner_bench(unit: _WithVectors, top: str, seed: int) -> Bench:
         case BlockDecoder():
             return decoder.decoder_bench(unit, top, decoder.corner_jobs(unit.config, seed))
         case Gather() | BlockSampler():
-            return gather.gather_bench(unit, top, seed)
+            return gather.gather_bench(unit, top, gather.corner_case(unit.config, seed))
         case Core():
             return core.core_bench(unit, top, core.corner_jobs(unit.config, seed))
         case Engine():
-            return engine.engine_bench(unit, top, seed)
+            return engine.engine_bench(unit, top, core.corner_jobs(unit.config.core, seed))
         case LineLock():
             return lock.lock_bench(unit, top, seed)
         case Npu():

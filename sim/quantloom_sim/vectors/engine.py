@@ -1,4 +1,6 @@
-"""Vectors of the engine: the core's corner cases, laid out in memory."""
+"""Vectors of the engine: the core's jobs, laid out in memory."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -6,16 +8,16 @@ from quantloom.engine import Engine
 from quantloom.errors import InputError
 from quantloom.export.testbench import Bench
 from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.ops.core import CoreJob
 from quantloom_sim.ops.matmul_operands import golden_matmul
 from quantloom_sim.vectors.axi_bench import Script, axi_bench
-from quantloom_sim.vectors.core import corner_jobs
 
 
-def engine_bench(engine: Engine, top: str, seed: int) -> Bench:
+def engine_bench(engine: Engine, top: str, jobs: Sequence[CoreJob]) -> Bench:
     """Return the bench that checks each job's flags, its results and the bytes after them."""
     config, script, memory = engine.config.core, Script(engine.registers), b""
     script.write(IRQ_ENABLE=2**32 - 1)
-    for job in corner_jobs(config, seed):
+    for job in jobs:
         config.check_shape(job.format, job.columns)
         place = {"base": len(memory), "offset": job.offset}
         image = MemoryImage.of(job.format, job.weights, job.inputs, config.bus_bytes, **place)

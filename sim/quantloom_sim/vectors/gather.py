@@ -1,5 +1,6 @@
 """Vectors of the gather unit and of the sampler."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +23,7 @@ _MEMORY = """\
   assign word_data = held;
   assign address_ready = !busy && (!holding || word_ready);
   always @(posedge clk) if (running) begin
-    busy <= $random(seed) % 4 == 0;
+    busy <= pauses(4);
     if (word_ready) holding <= 0;
     /* verilator lint_off WIDTH */
     if (address_valid && address_ready) {{holding, held}} <= {{1'b1, memory_lines[address_word]}};
@@ -46,12 +47,18 @@ class Case:
         return {"format": self.requests["format"], "index": self.indices, "block": self.blocks}
 
 
-def corner_case(config: GatherConfig, seed: int = 0, each: int = 64, rows: int = _ROWS) -> Case:
+def corner_case(
+    config: GatherConfig,
+    seed: int = 0,
+    each: int = 64,
+    rows: int = _ROWS,
+    blocks_of: Callable[..., NDArray[np.uint8]] = corner_blocks,
+) -> Case:
     """Return so many requests for each format, mixed. No tensor is aligned but by chance."""
     rng, memory, parts = np.random.default_rng(seed), b"", []
     widest = max(format.bytes for format in config.formats)
     for format in config.formats:
-        data = corner_blocks(rng, format, rows, 1)
+        data = blocks_of(rng, format, rows, 1)
         memory += rng.bytes(int(rng.integers(config.bus_bytes)))
         # The rows that are asked for need not be whole blocks.
         length = int(rng.integers(format.weights // 2, format.weights))
@@ -69,9 +76,9 @@ def corner_case(config: GatherConfig, seed: int = 0, each: int = 64, rows: int =
     return Case(memory + bytes(-len(memory) % config.bus_bytes), requests, blocks, indices, answers)
 
 
-def gather_bench(unit: Gather | BlockSampler, top: str, seed: int) -> Bench:
+def gather_bench(unit: Gather | BlockSampler, top: str, case: Case) -> Bench:
     """Return the bench of either unit. It takes -0 as +0."""
-    case, size = corner_case(unit.config, seed), unit.config.bus_bytes
+    size = unit.config.bus_bytes
     bits = (case.answers + 0).view(np.uint8).reshape(len(case.answers), -1)
     top_bit = 8 * bits.shape[1] - 1
     value = f"{{o_value[{top_bit}] && |o_value[{top_bit - 1}:0], o_value[{top_bit - 1}:0]}}"

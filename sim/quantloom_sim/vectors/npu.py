@@ -1,8 +1,11 @@
-"""Vectors of the npu: a small model of random weights, its program, and each token's logits."""
+"""Vectors of the npu: a small model with its program, and each token's logits."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quantloom.export.testbench import Bench
 from quantloom.npu import Npu, NpuConfig
@@ -16,22 +19,41 @@ from quantloom_sim.golden.npu import GoldenNpu
 from quantloom_sim.quantize.encodings import encodings, gguf_encoding
 from quantloom_sim.vectors.axi_bench import Script, axi_bench
 
-_WIDTH, _VOCABULARY, _TOKENS = 32, 8, 2
+_VOCABULARY = 8
 _MATRICES = ("attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down")
 
 
-def _write_model(path: Path, config: NpuConfig, rng: np.random.Generator) -> None:
-    """One layer, in those of the npu's types whose blocks are short enough."""
-    formats = config.built_core.formats
+@dataclass(frozen=True)
+class SmallModel:
+    """One layer, the tokens to run, and what gives a matrix of a shape."""
+
+    width: int
+    tokens: int
+    matrix: Callable[[np.random.Generator, tuple[int, int]], NDArray[np.floating]]
+
+    @property
+    def weights(self) -> int:
+        """Those that the tokens multiply."""
+        return self.tokens * self.width * (len(_MATRICES) * self.width + _VOCABULARY)
+
+
+_RANDOM = SmallModel(32, 2, lambda rng, shape: rng.normal(0, shape[1] ** -0.5, shape))
+
+
+def _write_model(
+    path: Path, config: NpuConfig, rng: np.random.Generator, model: SmallModel
+) -> None:
+    """In those of the npu's types whose blocks are short enough."""
+    formats, width = config.built_core.formats, model.width
     writable = encodings(formats)
-    types = [writable[f.name] for f in formats if f.name in writable and not _WIDTH % f.weights]
-    shapes = {f"blk.0.{name}": (_WIDTH, _WIDTH) for name in _MATRICES}
-    shapes["token_embd"] = _VOCABULARY, _WIDTH
-    shapes |= dict.fromkeys(["blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"], (1, _WIDTH))
+    types = [writable[f.name] for f in formats if f.name in writable and not width % f.weights]
+    shapes = {f"blk.0.{name}": (width, width) for name in _MATRICES}
+    shapes["token_embd"] = _VOCABULARY, width
+    shapes |= dict.fromkeys(["blk.0.attn_norm", "blk.0.ffn_norm", "output_norm"], (1, width))
     tensors = []
     for n, (name, shape) in enumerate(shapes.items()):
         type = types[-1 - n % len(types)] if shape[0] > 1 else gguf_encoding("F32")
-        data = type.encode(rng.normal(shape[0] == 1, _WIDTH**-0.5, shape))
+        data = type.encode(model.matrix(rng, shape) + (shape[0] == 1))
         tensors.append(
             OutputTensor.of_rows(
                 f"{name}.weight", type.name, shape, data.shape[1], [data], type.version
@@ -39,9 +61,9 @@ def _write_model(path: Path, config: NpuConfig, rng: np.random.Generator) -> Non
         )
     sizes: dict[str, int | float] = {
         "block_count": 1,
-        "context_length": _TOKENS,
-        "embedding_length": _WIDTH,
-        "feed_forward_length": _WIDTH,
+        "context_length": model.tokens,
+        "embedding_length": width,
+        "feed_forward_length": width,
         "attention.head_count": 2,
         "attention.layer_norm_rms_epsilon": 1e-5,
     }
@@ -49,12 +71,12 @@ def _write_model(path: Path, config: NpuConfig, rng: np.random.Generator) -> Non
     write_gguf(path, {"general.architecture": Field.of("llama"), **metadata}, tensors)
 
 
-def npu_bench(npu: Npu, top: str, seed: int) -> Bench:
+def npu_bench(npu: Npu, top: str, seed: int, model: SmallModel = _RANDOM) -> Bench:
     """Return the bench that runs some tokens, and checks all logits against the golden model."""
     config, rng, bus = npu.config, np.random.default_rng(seed), npu.config.core.bus_bytes
-    tokens = rng.integers(0, _VOCABULARY, _TOKENS).tolist()
+    tokens = rng.integers(0, _VOCABULARY, model.tokens).tolist()
     with scratch_folder() as folder:
-        _write_model(path := folder / "model.gguf", config, rng)
+        _write_model(path := folder / "model.gguf", config, rng, model)
         program = compile_model(open_model(path), config)
         logits = GoldenNpu(program.network.output, program.network.keys).logits(tokens)
         header, at = program.header, default_addresses(program)
