@@ -2,6 +2,7 @@ from .cluster import Atomic as Atomic
 from .cluster import Cluster as Cluster
 from .cluster import ClusterConfig as ClusterConfig
 from .cluster import CpuCluster as CpuCluster
+from .cluster import WishboneLock as WishboneLock
 from .core import Core as Core
 from .core import CoreConfig as CoreConfig
 from .decode import BlockDecoder as BlockDecoder
@@ -29,6 +30,7 @@ from .flow import estimate_gates as estimate_gates
 from .flow import map_to_cells as map_to_cells
 from .flow import measure_area as measure_area
 from .flow import synthesize as synthesize
+from .flow.energy import Energy as Energy
 from .formats import BlockFormat as BlockFormat
 from .formats import DecodedGroups as DecodedGroups
 from .formats import FloatFormat as FloatFormat

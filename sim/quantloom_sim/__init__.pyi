@@ -81,3 +81,4 @@ from .quantize.precisions import Precision as Precision
 from .quantize.sparse import pack_sparse as pack_sparse
 from .quantize.sparse import prune as prune
 from .vectors.bundle import write_vectors as write_vectors
+from .vectors.real_jobs import estimate_energy as estimate_energy

@@ -76,7 +76,7 @@ def test_the_top_makes_80_mhz_and_holds_the_reset_until_the_pll_locks(tmp_path, 
 def test_a_boards_sources_have_its_memory_and_baud_rate(config):
     sources = board_sources(config.engine, ULX3S)
     assert sources.keys() == {f"{BOARD_TOP}.v", "ql_demo.v"}
-    assert "reg [63:0] ram [4095:0];" in sources["ql_demo.v"]
+    assert "reg [63:0] ram [2047:0];" in sources["ql_demo.v"]
     assert ULX3S.demo(config.engine).bit_cycles == 80_000_000 // 2_000_000
 
 

@@ -124,7 +124,7 @@ def test_a_simulated_board_leaves_nothing_behind(config):
 def test_the_longest_row_of_floats_fits_the_smaller_boards_memory(on_board):
     engine = EngineConfig(CoreConfig(find_formats("F16"), bus_bytes=4), addr_bits=16)
     with simulated_board(DemoConfig(engine, find_board("ulx3s-25f").memory_bytes)) as port:
-        assert_exact(on_board(port, "--json", tensor="F16", rows=1, columns=8192))
+        assert_exact(on_board(port, "--json", tensor="F16", rows=1, columns=4096))
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.locks import firmware
 from quantloom_sim.locks.bench import LOCKS, bench_locks
 from quantloom_sim.locks.experiments import run_experiments
+from quantloom_sim.locks.kinds import WORKS
 from quantloom_sim.locks.program_bench import bench_programs
 from quantloom_sim.locks.programs import program_experiment, rig_for, run_program
 
@@ -85,10 +86,24 @@ def test_an_address_outside_the_window_halts_a_call_that_has_no_outcome(call):
     assert (word, returned) == (0, 0)
 
 
+def test_reservations_and_the_shortest_section():
+    source = Path(__file__).with_name("reserved.c")
+    words = run_program(source, [ROUNDS], result_words=27, cores=CORES).words
+    alone, again, other_line, after_same_value, kept, found, committed, without_hold = words[:8]
+    assert (alone, again, other_line, after_same_value) == (0, 1, 1, 1)
+    assert (kept, found, words[8]) == (5, 5, 6)
+    assert (committed, without_hold) == (Outcome.COMMITTED, Outcome.NO_HOLD)
+    assert words[16] == 3 * ROUNDS and set(words[24:]) <= {1, 2}
+
+
+@pytest.mark.release
 def test_every_lock_works_in_c():
-    runs = {run.lock: run for run in bench_locks([CORES], [0], sections=100, cpu="picorv32").runs}
-    assert [runs[lock].lost_updates for lock in LOCKS] == [0] * len(LOCKS)
-    assert runs["line"].cycles_per_section < runs["mcs"].cycles_per_section
+    runs = bench_locks([CORES], [0], work=WORKS, sections=100, cpu="picorv32").runs
+    assert {run.lock for run in runs} == set(LOCKS) and not any(run.lost_updates for run in runs)
+    for work in WORKS:
+        locks = [run for run in runs if run.work == work and run.lock not in ("amo", "lrsc")]
+        assert min(locks, key=lambda run: run.cycles_per_section).lock == "line"
+        assert min(locks, key=lambda run: run.longest_wait).lock == "line"
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The cocotb benches on ASIC Verilog: unknown at power-up in Icarus, and random in Verilator."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from amaranth import Module
@@ -45,6 +47,13 @@ def check_engine(formats, simulation):
         assert result.mismatches == 0 and np.abs(result.values).min() > 0
 
 
+@pytest.mark.release
+def test_the_engines_own_datapath_for_cells():
+    check_engine(
+        "Q6_K,Q2_K,TQ1_0,F16", Simulation("icarus", style=Style("asic", clock_gating=True))
+    )
+
+
 def test_the_engine_with_an_active_low_reset():
     check_engine("IQ2_XXS", rough("icarus", "async-low"))
 
@@ -53,6 +62,13 @@ def test_the_engine_with_an_active_low_reset():
 @slow_simulations
 def test_the_engine_and_its_core(simulation):
     check_engine("Q4_K,IQ3_S,BF16", simulation)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [[], ["--preset", "full"], ["--formats", "Q4_0,Q8_0,MXFP4"]])
+def test_every_types_corner_cases(shape, cli, run_verilog):
+    bundle = cli("vectors", "core", *shape, "--target", "asic", "-o", "out", "--json").json
+    assert run_verilog(Path("out"), bundle["top"], bundle["verilog"]).stdout == "PASS\n"
 
 
 @pytest.mark.slow

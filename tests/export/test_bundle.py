@@ -15,11 +15,20 @@ UNITS = [
     ["mac", "--rows", "1", "--cols", "1", "--lanes", "2"],
     ["decoder", "--formats", "IQ2_XXS"],
     ["lock"],
+    ["lock", "--bus", "wishbone", "--cores", "2"],
     ["engine", *SMALL_CORE],
     ["cluster", "--cores", "2", "--cpu", "none"],
     *(
         pytest.param(words, marks=pytest.mark.slow)
-        for words in (["mac"], ["decoder"], ["core"], ["engine"], ["cluster", "--cores", "2"])
+        for words in (
+            ["mac"],
+            ["decoder"],
+            ["core"],
+            ["engine"],
+            ["cluster", "--cores", "2"],
+            ["gather"],
+            ["npu"],
+        )
     ),
 ]
 STYLES = [[], ["--target", "asic", "--reset", "async-low"]]
@@ -40,20 +49,28 @@ def contents(folder):
 def test_three_tools_accept_the_bundle(words, style, cli, run_verilog):
     bundle, out = generate(cli, *words, *style), Path("out")
     top, sources = bundle["top"], bundle["verilog"]
-    assert (top, bundle["clock"]) == (f"ql_{words[0]}", "clk")
+    assert (top, bundle["clock"]) == (f"ql_{'wishbone_' * ('--bus' in words)}{words[0]}", "clk")
     assert run_verilog(out, f"{top}_bench", [*sources, bundle["bench"]]).stdout == "PASS\n"
     lint = ["--lint-only", "--timescale", "1ns/1ps", "--top-module", top, *sources]
-    programs.run([verilator().program, *lint], out, env=verilator().env)
+    for strict in ([], ["-Wall", f"{top}.vlt"]):
+        programs.run([verilator().program, *strict, *lint], out, env=verilator().env)
+    assert (out / f"{top}.vlt").read_text().count("lint_off") < 12
     script = f"read_verilog {' '.join(sources)}; hierarchy -check -top {top}; proc; check -assert"
     yowasp.run_yowasp("yosys", ["-q", "-p", script], out)
 
     own = "".join((out / name).read_text() for name in sources if name.startswith("ql_"))
     assert all(name.startswith("ql_") for name in re.findall(r"(?m)^module (\S+)", own))
     assert not re.search(r"(?m)^ *reg [^;]*=", own)
-    assert not re.search(r"\\\S*\[", own)  # a name with brackets can clash with a bit's
+    assert "lint_off" not in own and "\\" not in own and not re.search(r"\w\$", own)
+    for module in own.split("endmodule"):
+        names = set(re.findall(r"(?m)^ *(?:wire|reg) .*?(\w+)(?: \[.*\])?;", module))
+        assert len({name.lower() for name in names}) == len(names)
     if style:
         assert "initial" not in own and "negedge rst_n" in own and "posedge rst" not in own
         assert not re.search(r"(?m)^ *reg .*\] *\S+ *\[", (out / f"{top}.v").read_text())
+        for memory in bundle["memories"]:
+            assert memory["words"] * memory["bits"] >= 1024 and "sliver" not in memory["module"]
+            assert memory["read_latencies"] == [1] and len(memory["write_lanes"]) <= 1
 
 
 def test_ports_are_named_fields_and_registers_keep_their_stages(cli, run_verilog):
@@ -83,7 +100,7 @@ def test_the_same_options_give_the_same_bytes_in_any_process(tmp_path):
 
 
 def test_asic_memories_are_listed_and_roms_have_their_hex(cli):
-    bundle = generate(cli, "decoder", "--formats", "IQ2_XXS", "--target", "ASIC")
+    bundle = generate(cli, "decoder", "--formats", "IQ2_XS", "--target", "ASIC")
     page = Path("out/ql_decoder_memories.md").read_text()
     roms = [memory for memory in bundle["memories"] if memory["contents"]]
     assert 0 < len(roms) < len(bundle["memories"])
@@ -97,6 +114,11 @@ def test_asic_memories_are_listed_and_roms_have_their_hex(cli):
         assert {int(at): int(word, 16) for at, word in cases} == {
             n: w for n, w in enumerate(words) if w
         }
+
+
+def test_the_digits_of_tq1_0_take_no_rom_in_an_asic(cli):
+    bundle = generate(cli, "decoder", "--formats", "TQ1_0", "--target", "asic")
+    assert {memory["contents"] for memory in bundle["memories"]} == {None}
 
 
 def test_two_prefixes_live_in_one_design(cli, run_verilog):
@@ -130,7 +152,7 @@ def test_the_idle_bench_notices_a_unit_that_reset_leaves_unknown(cli, run_verilo
 
 class TestUsersFiles:
     def test_generating_again_replaces_and_removes_only_its_own(self, cli):
-        asic = generate(cli, "lock", "--target", "asic")
+        asic = generate(cli, "lock", "--target", "asic", "--line-bytes", "128")
         Path("out/notes.txt").write_text("mine")
         Path("out/ql_lock_memories.md").write_text("edited, so mine")
         fpga = generate(cli, "lock", "--line-bytes", "64")

@@ -14,7 +14,7 @@ from tests.faults.substitute import Substitute
 from tests.faults.targets import Target, targets
 
 FAULTS_A_UNIT = 50
-REQUIRED_SHARE = 0.95
+REQUIRED_SHARE = 0.98
 
 
 @dataclass(frozen=True)

@@ -94,10 +94,11 @@ def test_bad_options_are_refused_before_any_tool_runs(words, message, cli, tmp_p
 
 def test_the_gate_count_is_labelled_and_leaves_memories_out(cli):
     short, long = (
-        cli("synth", "lock", "--target", "asic", "--line-bytes", n, "--json").json for n in (32, 64)
+        cli("synth", "lock", "--target", "asic", "--line-bytes", n, "--json").json
+        for n in (128, 256)
     )
-    assert short["estimate"] and (short["ram_bits"], long["ram_bits"]) == (256, 512)
-    assert short["gates"] > short["ffs"] > 0 and long["ffs"] - short["ffs"] < 256
+    assert short["estimate"] and (short["ram_bits"], long["ram_bits"]) == (1024, 2048)
+    assert short["gates"] > short["ffs"] > 0 and long["ffs"] - short["ffs"] < 1024
 
 
 @pytest.mark.release

@@ -28,8 +28,8 @@ TENSOR = "model.gguf --tensor Q4_0 --formats Q4_0 --sim icarus -o out.npy"
 RUNS = {
     "demo": "demo",
     "setup": "setup --check",
-    "generate": "generate lock --target asic -o rtl",
-    "vectors": "vectors lock --target asic -o rtl",
+    "generate": "generate lock --target asic --line-bytes 128 -o rtl",
+    "vectors": "vectors lock --target asic --line-bytes 128 -o rtl",
     "synth": "synth lock",
     "synth-asic": "synth lock --target asic",
     "inspect": "inspect model.gguf",

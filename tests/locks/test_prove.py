@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from quantloom.lock import LockConfig
@@ -60,10 +62,18 @@ def test_a_search_finds_nothing_in_the_sound_design():
 def test_an_unknown_proof_is_refused(cli):
     outcome = cli("prove", "--only", "liveness")
     assert outcome.status == 2
-    assert "unknown proof 'liveness'; choose from lock, queue, cluster" in outcome.err
+    assert "unknown proof 'liveness'; choose from lock, queue, wishbone, cluster" in outcome.err
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("subject", ["wishbone", "cluster"])
+def test_a_whole_host_is_proved(subject):
+    config = LockConfig(cores=2, line_bytes=8, addr_bits=8, max_cycles=20)
+    names = [n for n in proof_names() if re.fullmatch(rf"{subject}\.(?!cover)\w+", n)]
+    assert [proof.status for proof in prove(config, only=names)] == ["pass"] * 8
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("subject", ["queue", "cluster"])
+@pytest.mark.parametrize("subject", ["queue", "wishbone", "cluster"])
 def test_everything_else_is_proved(subject):
     assert {proof.status for proof in prove(only=[subject])} == {"pass"}

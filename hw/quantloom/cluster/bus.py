@@ -8,7 +8,7 @@ from amaranth.lib import enum, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from quantloom.lib.logic import one_of
+from quantloom.lib.logic import one_of, wire
 from quantloom.lib.unit import Component
 from quantloom.lock import LockConfig
 
@@ -30,21 +30,21 @@ class Wishbone(Protocol):
     ack: Signal
 
 
+def classic_members(config: LockConfig, more_address_bits: int = 0) -> dict[str, wiring.Member]:
+    """A Wishbone master's signals, without those of bursts."""
+    return {
+        **dict.fromkeys(("cyc", "stb", "we"), Out(1)),
+        "adr": Out(config.addr_bits - exact_log2(config.word_bytes) + more_address_bits),
+        "sel": Out(config.word_bytes),
+        "dat_w": Out(config.word_bits),
+        "dat_r": In(config.word_bits),
+        "ack": In(1),
+    }
+
+
 def wishbone_signature(config: LockConfig) -> wiring.Signature:
-    return wiring.Signature(
-        {
-            "cyc": Out(1),
-            "stb": Out(1),
-            "we": Out(1),
-            "adr": Out(config.addr_bits - exact_log2(config.word_bytes)),
-            "sel": Out(config.word_bytes),
-            "dat_w": Out(config.word_bits),
-            "cti": Out(3),
-            "bte": Out(2),
-            "dat_r": In(config.word_bits),
-            "ack": In(1),
-        }
-    )
+    *requests, data, ack = classic_members(config).items()
+    return wiring.Signature(dict([*requests, ("cti", Out(3)), ("bte", Out(2)), data, ack]))
 
 
 class Link(Protocol):
@@ -133,6 +133,13 @@ def lowest_bit(bits: Value) -> Value:
     return Cat(bit & ~bits[:n].any() for n, bit in enumerate(bits))
 
 
+def next_in_turn(m: Module, asking: Value, owner: Value) -> Value:
+    """The first bit of `asking` after that of `owner`, going round."""
+    asking = wire(m, "asking", asking)
+    later = wire(m, "later", asking & Cat(owner[:n].any() for n in range(len(owner))))
+    return wire(m, "chosen", Mux(later.any(), lowest_bit(later), lowest_bit(asking)))
+
+
 class BusPhase(enum.IntEnum, shape=3):
     IDLE = 0
     SHOW = 1
@@ -150,7 +157,7 @@ class Bus(Component):
     If it is parked, the third cycle is its last. Otherwise every cache changes state in that one
     cycle, so no line is ever between two states. Then data moves, a word a cycle: first a dirty
     victim to memory, then the line itself from a cache that has it, or else from memory. A dirty
-    line that becomes shared also goes to memory.
+    line that becomes shared also goes to memory. A request is not shown while `guarded`.
 
     The caches lie far apart on a chip, so each of these steps starts from registers.
     """
@@ -162,6 +169,7 @@ class Bus(Component):
     requester: Signal
     park: Signal
     asleep: Signal
+    guarded: Signal
 
     def __init__(self, config: LockConfig) -> None:
         self.config = config
@@ -186,6 +194,7 @@ class Bus(Component):
                 "requester": Out(range(count)),
                 "park": In(1),
                 "asleep": In(count),
+                "guarded": In(1),
             }
         )
 
@@ -198,7 +207,7 @@ class Bus(Component):
         upgrades = (sharers & owner).any()
         last_word = self.word == self.config.words - 1
         m.d.comb += [
-            self.shows.eq(phase == BusPhase.SHOW),
+            self.shows.eq((phase == BusPhase.SHOW) & ~self.guarded),
             sharers.eq(Cat(link.has_line for link in links)),
             broadcast.shared.eq(sharers.any()),
             broadcast.dirty.eq(Cat(link.has_dirty_line for link in links).any()),
@@ -231,7 +240,7 @@ class Bus(Component):
         with m.Elif(moving):
             with m.If(moves & last_word):
                 m.d.sync += phase.eq(Mux(phase == BusPhase.EVICT, BusPhase.FILL, BusPhase.FINISH))
-        with m.Else():
+        with m.Elif(phase != BusPhase.SHOW):
             self._begin_next(m)
         self._arbitrate(m)
         self._move_data(m, moves, last_word)
@@ -240,13 +249,9 @@ class Bus(Component):
     def _arbitrate(self, m: Module) -> None:
         """Keep the first requester after the bus's last owner ready to follow it."""
         links, owner = self.links, self.owner
-        asking, later = Signal(len(links)), Signal(len(links))
         in_service = Mux(self.phase == BusPhase.IDLE, 0, owner)
-        m.d.comb += [
-            asking.eq(Cat(link.request for link in links) & ~self.asleep & ~in_service),
-            later.eq(asking & Cat(owner[:n].any() for n in range(len(links)))),
-        ]
-        m.d.sync += self.next_owner.eq(Mux(later.any(), lowest_bit(later), lowest_bit(asking)))
+        asking = Cat(link.request for link in links) & ~self.asleep & ~in_service
+        m.d.sync += self.next_owner.eq(next_in_turn(m, asking, owner))
 
     def _begin_next(self, m: Module) -> None:
         links, chosen = self.links, self.next_owner

@@ -1,5 +1,7 @@
 """A write-back MESI cache in synchronous RAM, which snoops the bus and spares a held line."""
 
+from typing import cast
+
 from amaranth import Cat, Module, Mux, Signal, Value, unsigned
 from amaranth.lib import enum, memory
 from amaranth.lib.wiring import In, Out
@@ -67,6 +69,9 @@ class Way:
         )
         self.writer = self.words.write_port(granularity=8)
         self.reader = self.words.read_port()
+        ports = {"core_tag": self.core_tag, "bus_tag": self.bus_tag, "word": self.reader}
+        for role, port in ports.items():
+            cast(Signal, port.data).name = f"{name}_{role}"
         self.core_state = Signal(Mesi, name=f"{name}_core_state")
         self.bus_state = Signal(Mesi, name=f"{name}_bus_state")
 
@@ -81,12 +86,13 @@ class Cache(Component):
     A load or store that hits takes two cycles, and an atomic three. A store takes one if `burst`
     said in the cycle before that the port's address will stay within its line. After a miss the
     access is done before the bus can take the line away again, so every miss makes progress. Loads
-    wait while the bus reads a line out.
+    wait while the bus reads a line out. A store that is `cancelled` as it ends writes nothing.
     """
 
     port: CachePort
     atomic: Signal
     expected: Signal
+    cancelled: Signal
     burst: Signal
     held: Signal
     held_line: Signal
@@ -98,6 +104,8 @@ class Cache(Component):
         self.sets, self._set_bits = sets, exact_log2(sets)
         self.ways = [Way(config, sets, f"way_{n}") for n in range(ways)]
         self.used_last: Ram = memory.Memory(shape=unsigned(ways), depth=sets, init=[])
+        self._used_last_ports = self.used_last.write_port(), self.used_last.read_port()
+        cast(Signal, self._used_last_ports[1].data).name = "way_used_last"
         self.phase = Signal(CachePhase)
         self.core_line = Signal(config.line_bits)
         """The line looked up last. The core's read ports show the tags of its set."""
@@ -127,6 +135,7 @@ class Cache(Component):
                 "port": In(port_signature(config, write=1)),
                 "atomic": In(Atomic),
                 "expected": In(config.word_bits),
+                "cancelled": In(1),
                 "burst": In(1),
                 "held": In(1),
                 "held_line": In(config.line_bits),
@@ -194,7 +203,7 @@ class Cache(Component):
         """Take an empty way, or else the next after the one used last that is not held."""
         ways = self.ways
         m.submodules.used_last = self.used_last
-        writer, reader = self.used_last.write_port(), self.used_last.read_port()
+        writer, reader = self._used_last_ports
         m.d.comb += [
             writer.addr.eq(self.core_set),
             writer.data.eq(self.core_hits),
@@ -259,7 +268,7 @@ class Cache(Component):
         port, link, bus = self.port, self.link, self.broadcast
         refused = (self.atomic == Atomic.COMPARE_AND_SWAP) & (self.old_word != self.expected)
         mask = Signal.like(port.mask)
-        m.d.comb += mask.eq(Mux(self.stores & ~refused, port.mask, 0))
+        m.d.comb += mask.eq(Mux(self.stores & ~refused & ~self.cancelled, port.mask, 0))
         m.d.sync += self.dirtied.eq(Mux(mask.any(), self.writable_hits, 0))
 
         fills = self.phase == CachePhase.FILL

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
-from quantloom.cluster.bus import Bus, Wishbone, wishbone_signature
+from quantloom.cluster.bus import Bus, Wishbone, lowest_bit, wishbone_signature
 from quantloom.cluster.cache import Atomic, Cache
 from quantloom.cluster.config import FEWEST_CORES, ClusterConfig
+from quantloom.cluster.reservation import Reservation, ReservingOp
 from quantloom.lib.unit import EVERYTHING, Saving, Unit
-from quantloom.lock import LineLock, Op, WaitQueue, attach_queue
-from quantloom.lock.line_lock import COUNTER_BITS, COUNTERS
+from quantloom.lock import LineLock, LockConfig, Op, WaitQueue, attach_queue
+from quantloom.lock.line_lock import COUNTER_BITS, COUNTERS, Phase
 from quantloom.lock.ports import CachePort, CorePort, port_signature
 
 SHARED_PORT_NOTES = {
@@ -54,15 +55,24 @@ def cluster_port_signature(config: ClusterConfig) -> wiring.Signature:
 
 def outer_members(config: ClusterConfig) -> dict[str, wiring.Member]:
     """The ports of a cluster that do not face its cores."""
-    members = {
+    return {
         "dma": In(port_signature(config, write=1)),
         "memory": Out(wishbone_signature(config)),
         "transaction": Out(1),
+        **counter_members(config),
     }
-    if config.counters:
-        counters = wiring.Signature({name: Out(COUNTER_BITS) for name in COUNTERS})
-        members["counters"] = Out(counters).array(config.cores)
-    return members
+
+
+def counter_members(config: LockConfig) -> dict[str, wiring.Member]:
+    """The port with each LineLock's counters, if they have any."""
+    counters = wiring.Signature({name: Out(COUNTER_BITS) for name in COUNTERS})
+    return {"counters": Out(counters).array(config.cores)} if config.counters else {}
+
+
+def show_counters(m: Module, port: Sequence[Counters], locks: Sequence[LineLock]) -> None:
+    """Drive that port."""
+    for own, lock in zip(port, locks, strict=True):
+        m.d.comb += [getattr(own, name).eq(getattr(lock, name)) for name in COUNTERS]
 
 
 class Cluster(Unit):
@@ -111,6 +121,12 @@ class Cluster(Unit):
         attach_queue(m, queue, self.locks)
         for n in range(self.config.cores):
             self._attach_core(m, n)
+            self._wake_early(m, n)
+        if self.config.reservations:
+            guards = [self._reserve(m, n) for n in range(self.config.cores)]
+            m.d.comb += bus.guarded.eq(Cat(guards).any())
+        if self.config.counters:
+            show_counters(m, self.counters, self.locks)
         return m
 
     def _attach_core(self, m: Module, n: int) -> None:
@@ -118,6 +134,8 @@ class Cluster(Unit):
         m.submodules[f"cache_{n}"] = cache = self.caches[n]
         core = self.core[n]
         wiring.connect(m, lock.cache, cache.port)
+        # A swap of no bytes, so that LOCK brings its word.
+        reads_too = Mux(core.op == Op.LOCK, Atomic.SWAP, Atomic.NONE)
         m.d.comb += [
             lock.core.valid.eq(core.valid),
             lock.core.op.eq(core.op),
@@ -132,15 +150,52 @@ class Cluster(Unit):
             cache.held.eq(lock.held),
             cache.held_line.eq(lock.held_line),
             # To the LineLock an atomic is an ordinary store, so its details go round it.
-            cache.atomic.eq(Mux(core.op == Op.STORE, core.atomic, Atomic.NONE)),
+            cache.atomic.eq(Mux(core.op == Op.STORE, core.atomic, reads_too)),
             cache.expected.eq(core.expected),
         ]
-        if self.config.counters:
-            m.d.comb += [getattr(self.counters[n], c).eq(getattr(lock, c)) for c in COUNTERS]
+
+    def _wake_early(self, m: Module, n: int) -> None:
+        """Let the next in line ask for the bus while the holder publishes its last word.
+
+        That store is done before the request is judged: at the latest while it is shown.
+        """
+        lock = self.locks[n]
+        pending = lock.shadow.pending
+        is_last = Mux(lock.phase == Phase.PUBLISH, ~pending.any(), pending == lowest_bit(pending))
+        with m.If(self.caches[n].burst & is_last):
+            m.d.comb += self.queue.busy[n].eq(0)
+
+    def _reserve(self, m: Module, n: int) -> Value:
+        """Make stores of the two reserving requests. Return whether the bus must wait for them."""
+        core, lock, cache = self.core[n], self.locks[n], self.caches[n]
+        m.submodules[f"reservation_{n}"] = reservation = Reservation(self.config)
+        loads, stores = (core.valid & (Value.cast(core.op) == op) for op in ReservingOp)
+        m.d.comb += [
+            reservation.address.eq(core.address),
+            reservation.loads.eq(loads),
+            reservation.stores.eq(stores),
+            reservation.ready.eq(core.ready),
+            reservation.trap.eq(core.trap),
+            reservation.bus_line.eq(self.bus.broadcast.line),
+            reservation.granted.eq(cache.link.granted),
+            reservation.snooped.eq(cache.link.snooped),
+        ]
+        with m.If(loads):
+            m.d.comb += [lock.core.op.eq(Op.STORE), lock.core.mask.eq(0)]
+            m.d.comb += cache.atomic.eq(Atomic.SWAP)
+        with m.If(stores):
+            fails = ~reservation.intact
+            m.d.comb += [lock.core.op.eq(Op.STORE), cache.cancelled.eq(fails)]
+            m.d.comb += core.read_data.eq(fails)
+            # One that is sure to fail takes no line from the others.
+            with m.If(fails & ~lock.was_unanswered):
+                m.d.comb += [lock.core.valid.eq(0), core.ready.eq(1)]
+        return reservation.guards & ~self.bus.owner[n]
 
     def constants(self) -> Mapping[str, int]:
         atomics = {f"ATOMIC_{atomic.name}": atomic.value for atomic in Atomic}
-        return {**self.locks[0].constants(), **atomics}
+        ops = {f"OP_{op.name}": op.value for op in ReservingOp if self.config.reservations}
+        return {**self.locks[0].constants(), **atomics, **ops}
 
     def savings(self) -> Iterator[Saving]:
         yield self.config.cores > FEWEST_CORES, "fewer --cores", EVERYTHING
@@ -154,6 +209,6 @@ class Cluster(Unit):
             "core_*_expected": "The word that compare-and-swap must find",
             "core_*_retired": lock_notes["retired"],
             "core_*_trap": lock_notes["trap"],
-            "core_*_read_data": "The word loaded or found by an atomic, or UNLOCK's `OUTCOME_*`",
+            "core_*_read_data": "The word read, by LOCK and atomics too, or UNLOCK's `OUTCOME_*`",
             **SHARED_PORT_NOTES,
         }

@@ -17,6 +17,8 @@ MISS_CYCLES = 6
 """A miss's cycles off the bus: a LOCK's claim, two to look up, two to arbitrate, the answer."""
 STORE_HIT_CYCLES = 4
 """The longest that a store to an owned line takes: a look-up, two of a snoop, the write."""
+GUARD_CYCLES = 128
+"""The longest that a reservation keeps its line: time for RISC-V's loop of 16 instructions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +29,8 @@ class ClusterConfig(LockConfig):
     sets: int = 32
     ways: int = 2
     """At least two, since an ordinary access must find room beside the held line."""
+    reservations: bool = False
+    """Whether cores have load-reserved and store-conditional."""
 
     def __post_init__(self) -> None:
         require_range("cores", self.cores, FEWEST_CORES, MOST_CORES)
@@ -42,7 +46,7 @@ class ClusterConfig(LockConfig):
         The holder publishes every word. Then each requester has the bus once, to write a line back
         and fetch another. One turn more is for a LOCK that first lets the waiters have its line.
         """
-        turn = TURN_CYCLES + 2 * burst_cycles
+        turn = TURN_CYCLES + 2 * burst_cycles + GUARD_CYCLES * self.reservations
         return self.words * STORE_HIT_CYCLES + (self.requesters + 1) * turn + MISS_CYCLES
 
     def longest_wait(self, burst_cycles: int) -> int:

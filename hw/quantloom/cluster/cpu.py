@@ -19,6 +19,7 @@ from quantloom.cluster.cluster import (
     outer_members,
 )
 from quantloom.cluster.config import FEWEST_CORES, ClusterConfig
+from quantloom.cluster.reservation import ReservingOp
 from quantloom.errors import require_one_of, require_range
 from quantloom.lib.unit import EVERYTHING, Component, Saving, Unit
 from quantloom.lock import Op
@@ -50,6 +51,8 @@ class Alias(enum.IntEnum, shape=4):
     ADD = 5
     COMPARE_AND_SWAP = 6
     REGISTERS = 7
+    COMMIT = 8
+    RESERVED = 9
 
 
 class Register(enum.IntEnum, shape=2):
@@ -129,11 +132,16 @@ class Cpu(Component):
 
         found = Signal(32)
         wants_register = Signal()
-        m.d.sync += answered.eq(port.ready | wants_register), wants_register.eq(0)
+        # A commit is a section store and then UNLOCK, with no instruction to fetch between them.
+        commits, keeps_answer = Signal(), Signal()
+        goes_on = commits & (port.op == Op.SECTION_STORE)
+        m.d.sync += answered.eq(port.ready & ~goes_on | wants_register), wants_register.eq(0)
         m.d.sync += answer.eq(port.read_data)
         with m.If(port.ready):
-            m.d.sync += port.valid.eq(0)
-        with m.If(answered & (port.atomic != Atomic.NONE)):
+            m.d.sync += port.valid.eq(goes_on)
+            with m.If(goes_on):
+                m.d.sync += port.op.eq(Op.UNLOCK)
+        with m.If(answered & keeps_answer):
             m.d.sync += found.eq(answer)
         with m.If(wants_register):
             self._serve_register(m, answer, found)
@@ -141,22 +149,29 @@ class Cpu(Component):
         # The look-ahead interface gives each request a cycle early, which pays for the copy.
         with m.If((reads | writes) & ~trapped):
             alias = address[ALIAS_SHIFT:]
+            above = [Alias.COMMIT, *[Alias.RESERVED] * self.config.reservations]
+            reaches_memory = (alias < Alias.REGISTERS) | alias.matches(*above)
             m.d.sync += [
-                port.valid.eq(alias < Alias.REGISTERS),
-                wants_register.eq(alias >= Alias.REGISTERS),
+                port.valid.eq(reaches_memory),
+                wants_register.eq(~reaches_memory),
                 port.address.eq(address),
             ]
             with m.If(writes):
                 m.d.sync += [port.write_data.eq(write_data), port.mask.eq(mask)]
             self._decode(m, alias, writes)
+            finds = alias.matches(Alias.SWAP, Alias.ADD, Alias.COMPARE_AND_SWAP, *above)
+            m.d.sync += [commits.eq(alias == Alias.COMMIT), keeps_answer.eq(writes & finds)]
         return m
 
     def _decode(self, m: Module, alias: Value, writes: Signal) -> None:
         port = self.port
         m.d.sync += [port.op.eq(Mux(writes, Op.STORE, Op.LOAD)), port.atomic.eq(Atomic.NONE)]
         with m.Switch(alias):
-            with m.Case(Alias.SECTION):
+            with m.Case(Alias.SECTION, Alias.COMMIT):
                 m.d.sync += port.op.eq(Mux(writes, Op.SECTION_STORE, Op.SECTION_LOAD))
+            if self.config.reservations:
+                with m.Case(Alias.RESERVED):
+                    m.d.sync += port.op.eq(ReservingOp.LOAD_RESERVED + writes)
             for op in (Op.LOCK, Op.UNLOCK):
                 with m.Case(Alias[op.name]):
                     m.d.sync += port.op.eq(op)

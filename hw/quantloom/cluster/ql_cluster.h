@@ -12,6 +12,8 @@ QL_STATIC_ASSERT((QL_MEMORY_BASE) == 0 && (QL_ALIAS_BASE) == 0 && QL_WINDOW_BYTE
 #define QL_ALIAS_ADD 5
 #define QL_ALIAS_COMPARE_AND_SWAP 6
 #define QL_ALIAS_REGISTERS 7
+#define QL_ALIAS_COMMIT 8
+#define QL_ALIAS_RESERVED 9
 
 #define QL_REGISTER_CORE 0
 #define QL_REGISTER_CORES 1
@@ -59,6 +61,31 @@ static inline uint32_t ql_compare_and_swap(volatile uint32_t *word, uint32_t exp
 /* An atomic add in one instruction, for when the word found is of no interest. */
 static inline void ql_add(volatile uint32_t *word, uint32_t amount) {
   *ql_alias(QL_ALIAS_ADD, word) = amount;
+}
+
+/* The shortest section. Others wait for every instruction between its LOCK and its UNLOCK, so here
+ * LOCK is the first load, and the last store unlocks. It stands in for ql_lock. */
+static inline uint32_t ql_lock_and_load(const volatile uint32_t *word) {
+  ql_barrier();
+  uint32_t value = *ql_alias(QL_ALIAS_LOCK, word);
+  ql_barrier();
+  return value;
+}
+
+/* A section store, and ql_unlock. Its outcome passes through the register of the atomics. */
+static inline ql_outcome ql_store_and_unlock(volatile uint32_t *word, uint32_t value) {
+  return (ql_outcome)ql_atomic(QL_ALIAS_COMMIT, word, value);
+}
+
+/* These two need a cluster with --reservations. */
+static inline uint32_t ql_load_reserved(const volatile uint32_t *word) {
+  ql_barrier();
+  return *ql_alias(QL_ALIAS_RESERVED, word);
+}
+
+/* Gives 0 if it stored, as RISC-V's does. */
+static inline uint32_t ql_store_conditional(volatile uint32_t *word, uint32_t value) {
+  return ql_atomic(QL_ALIAS_RESERVED, word, value);
 }
 
 /* Enables the interrupts whose bits are set, and no others. This is PicoRV32's `maskirq`. */

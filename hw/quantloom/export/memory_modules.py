@@ -54,6 +54,7 @@ def memory_verilog(memory: Memory) -> str:
         value = read.format(f"{r}_address")
         if memory.contents is None and not memory.is_macro:
             words = [f"word{place}" for place in range(memory.words)]
+            words *= 2 if memory.words == 1 else 1  # so that even its address has a reader
             body += [f"wire {word} {value} = {_chosen(f'{r}_address', words)};"]
         if latency:
             ports += [f"input wire {r}_enable"]

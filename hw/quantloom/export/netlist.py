@@ -64,7 +64,7 @@ def netlist_of(unit: Unit, name: str, style: Style) -> Netlist:
 
 
 def _cached(unit: Unit, name: str, style: Style) -> Netlist:
-    rtlil = functools.cache(lambda: _to_rtlil(unit, name, style))
+    rtlil = functools.cache(lambda: to_rtlil(unit, name, style))
     # The source of a class from elsewhere is not part of the key.
     is_own = type(unit).__module__.startswith("quantloom.")
     design = (is_own and unit.fingerprint()) or rtlil()
@@ -108,7 +108,8 @@ def _yosys(script: str, rtlil: str, result: str) -> str:
         return (folder / result).read_text(encoding="utf-8")
 
 
-def _to_rtlil(unit: Unit, name: str, style: Style) -> str:
+def to_rtlil(unit: Unit, name: str, style: Style) -> str:
+    """Return the unit as Amaranth gives it, before any rewriting."""
     platform = Asic(style.clock_gating) if style.target == "asic" else None
     fragment = Fragment.get(unit, platform)  # type: ignore[no-untyped-call]
     # Declared here so that even a unit with no register to reset has both ports.

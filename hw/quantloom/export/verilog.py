@@ -68,7 +68,7 @@ def design_sources(
     unit: Unit, prefix: str = DEFAULT_PREFIX, style: Style = DEFAULT_STYLE
 ) -> dict[str, str]:
     """Return every Verilog text that the unit needs, by file name."""
-    gate = gate_module(_netlist_name(unit, prefix))
+    gate = gate_module(netlist_name(unit, prefix))
     return {
         f"{module_name(unit, prefix)}.v": to_verilog(unit, prefix, style),
         **({f"{gate}.v": gate_verilog(gate)} if style.clock_gating else {}),
@@ -95,10 +95,11 @@ def instance(module: str, name: str, connections: dict[str, str]) -> str:
 
 
 def _netlist(unit: Unit, prefix: str, style: Style) -> Netlist:
-    return netlist_of(unit, _netlist_name(unit, prefix), style)
+    return netlist_of(unit, netlist_name(unit, prefix), style)
 
 
-def _netlist_name(unit: Unit, prefix: str) -> str:
+def netlist_name(unit: Unit, prefix: str = DEFAULT_PREFIX) -> str:
+    """Return the name of the module under the top one, which only renames its ports."""
     return f"{module_name(unit, prefix)}__unit"
 
 

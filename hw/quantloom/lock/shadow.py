@@ -35,6 +35,8 @@ class Shadow(Component):
     def __init__(self, config: LockConfig) -> None:
         self.config = config
         self.ram: Ram = memory.Memory(shape=unsigned(config.word_bits), depth=config.words, init=[])
+        # Here, since a memory takes no port once the unit has been exported.
+        self._ports = self.ram.write_port(granularity=8), self.ram.read_port()
         self.stored = Signal(config.line_bytes, reset_less=True)
         self.pending = Signal(config.words, reset_less=True)
         super().__init__(
@@ -57,8 +59,7 @@ class Shadow(Component):
         m = Module()
         words, word_bytes = self.config.words, self.config.word_bytes
         m.submodules.ram = self.ram
-        writer = self.ram.write_port(granularity=8)
-        reader = self.ram.read_port()
+        writer, reader = self._ports
 
         lowest = Signal(range(words))
         for word in reversed(range(words)):

@@ -6,10 +6,12 @@ from importlib.resources import files
 from quantloom.lock.config import LockConfig
 
 
-def c_header(config: LockConfig, prefix: str) -> dict[str, str]:
+def c_header(config: LockConfig, prefix: str, alias_shift: int | None = None) -> dict[str, str]:
     """`ql_lock.h`, by its file name. It holds the line size, so the name takes the prefix."""
     text = (files("quantloom.lock") / "ql_lock.h").read_text(encoding="utf-8")
     sized = re.sub(r"(?<=#define QL_LINE_BYTES )\d+", str(config.line_bytes), text)
+    if alias_shift is not None:
+        sized = re.sub(r"(?<=#define QL_ALIAS_SHIFT )\d+", str(alias_shift), sized)
     return {f"{prefix}lock.h": sized}
 
 

@@ -32,9 +32,9 @@ class WaitQueue(Unit):
     parked: Signal
     wanted: Signal
 
-    def __init__(self, config: LockConfig) -> None:
+    def __init__(self, config: LockConfig, places: int | None = None) -> None:
         self.config = config
-        count = config.requesters
+        count = places or config.requesters
         self.lines = [
             Signal(config.line_bits, name=f"line_{n}", reset_less=True) for n in range(count)
         ]

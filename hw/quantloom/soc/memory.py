@@ -56,6 +56,8 @@ class DemoMemory(Component):
             init=[],
             attrs=_NO_COLLISION_LOGIC,
         )
+        self._write_port = self._ram.write_port(granularity=8)
+        self._read_port = self._ram.read_port()
         self._lanes = self._bus_bytes // WORD_BYTES
         self._side_lane = self.side.address[: exact_log2(self._lanes)]
         self._side_row = self.side.address[exact_log2(self._lanes) :]
@@ -81,7 +83,7 @@ class DemoMemory(Component):
         p.stage("write")
         row = p.reg("row", Mux(side.write, self._side_row, self._row(bus.awaddr)))
         value = p.reg("value", Mux(side.write, side.value.replicate(self._lanes), bus.wdata))
-        port = self._ram.write_port(granularity=8)
+        port = self._write_port
         m.d.comb += [port.addr.eq(row), port.data.eq(value)]
         for byte, enable in enumerate(port.en):
             from_side = side.write & (self._side_lane == byte // WORD_BYTES)
@@ -90,7 +92,7 @@ class DemoMemory(Component):
     def _read(self, m: Module) -> None:
         bus, side = self.bus, self.side
         row, beat, last = self._bursts(m, paused=side.read)
-        port = self._ram.read_port()
+        port = self._read_port
 
         p = Pipeline(m, beat)
         p.stage("asked")

@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     think = f"idle cycles between sections {listed(lock_bench.THINK_TIMES)}"
     add("--think", type=numbers, metavar="N,...", help=think)
     add("--locks", type=names, metavar="LOCK,...", help=listed(lock_bench.LOCKS))
+    work = "pair (default): add to two words; word: a saturating multiply-add of one"
+    add("--work", type=names, metavar="WORK,...", help=work)
     add("--sections", type=int, metavar="N", help=f"in each run {listed([lock_bench.SECTIONS])}")
     add("--cpu", help="none (default): drivers at the cores' ports; or picorv32")
     add("--plot", type=Path, metavar="OUT.png", help="also draw the runs")
@@ -38,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> Report:
-    flags = ("cores", "think", "locks", "sections", "cpu")
+    flags = ("cores", "think", "locks", "work", "sections", "cpu")
     given = {flag: getattr(args, flag) for flag in flags if getattr(args, flag) is not None}
     if args.programs:
         if set(given) - {"cores"} or args.plot or len(given.get("cores", [0])) != 1:
@@ -48,6 +50,8 @@ def run(args: argparse.Namespace) -> Report:
         check_plot_path(args.plot)
         if args.waves and args.waves.resolve() == args.plot.resolve():
             raise InputError(f"--plot and --waves both name {str(args.plot)!r}")
+    if "lrsc" in (name.lower() for name in given.get("locks", ())):
+        given.setdefault("work", ["word"])  # so that the locks beside it do what it does
     bench = bench_locks(**given, simulation=simulation_from(args))
     if args.plot:
         plot_locks(bench.runs, args.plot)
@@ -68,22 +72,15 @@ def run(args: argparse.Namespace) -> Report:
 def runs_table(runs: Sequence[LockRun]) -> str:
     rows = [
         (
-            *(run.think, run.cores, run.lock, f"{run.cycles_per_section:.1f}"),
-            *(f"{run.bus_transactions_per_section:.2f}", f"{run.jain:.3f}", run.lost_updates),
+            *(run.work, run.think, run.cores, run.lock, f"{run.cycles_per_section:.1f}"),
+            *(f"{run.bus_transactions_per_section:.2f}", f"{run.jain:.3f}", run.longest_wait),
+            *(run.failed_attempts, run.lost_updates),
             "apart" if run.data_apart else "on its line",
         )
         for run in runs
     ]
-    headers = [
-        "think",
-        "cores",
-        "lock",
-        "cycles/section",
-        "bus transactions",
-        "Jain",
-        "lost",
-        "data",
-    ]
+    headers = ["work", "think", "cores", "lock", "cycles/section", "bus transactions", "Jain"]
+    headers += ["longest wait", "failed", "lost", "data"]
     return table(rows, headers)
 
 

@@ -15,14 +15,14 @@ _PAGE_WIDTH = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    only = "lock, queue, cluster, or single proofs such as lock.hold_limit (default all)"
+    only = "lock, queue, wishbone, cluster, or single proofs such as lock.hold_limit (default all)"
     parser.add_argument("--only", type=names, default=(), metavar="NAME,...", help=only)
     parser.add_argument("--traces", type=Path, metavar="DIR", help="save the traces found, as VCD")
-    add_options(parser, lock.OPTIONS)
+    add_options(parser, lock.CONFIG_OPTIONS)
 
 
 def run(args: argparse.Namespace) -> Report:
-    config = LockConfig(**given_options(args, lock.OPTIONS))
+    config = LockConfig(**given_options(args, lock.CONFIG_OPTIONS))
     proofs = prove(config, only=args.only, traces=args.traces)
     rows = [
         (proof.name, proof.status, proof.method, round(proof.seconds), proof.statement)

@@ -10,23 +10,22 @@ from quantloom.errors import InputError, choose, require_range
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.locks import drivers as lock_drivers
 from quantloom_sim.locks import firmware
-from quantloom_sim.locks.drivers import DriverRig, Kind
+from quantloom_sim.locks.driver_rig import DriverRig
 from quantloom_sim.locks.experiments import Experiment, Findings, run_experiments
-from quantloom_sim.locks.programs import program_experiment
-from quantloom_sim.locks.rig import LINE_WORDS, WORD_BYTES, CpuRig
+from quantloom_sim.locks.kinds import BY_NAME, WORKS, Kind, lost_updates
+from quantloom_sim.locks.programs import program_experiment, rig_for
+from quantloom_sim.locks.rig import LINE_WORDS, WORD_BYTES
 
-LOCKS = ("line", "tas", "ticket", "mcs", "amo")
+LOCKS = tuple(BY_NAME)
 CORE_COUNTS = (2, 4, 8, 16)
 THINK_TIMES = (0, 200)
 SECTIONS = 480
 
-_LOCKS_WITH_A_WORD = ("tas", "ticket", "mcs")
 _SLOWEST_SECTION = 4_000
 """Several times the cycles of any section; a run that needs more has hung."""
 _CPU_WARM_UP, _CPU_CYCLES_A_SECTION = 8_000, 100
 # Where locks.c keeps its results, in words.
-_ON_LOCK_LINE, _APART, _IN_WINDOW = 2, LINE_WORDS, 2 * LINE_WORDS
-_IN_ALL = _IN_WINDOW + MOST_CORES
+_ON_LOCK_LINE, _APART, _TALLIES, _TALLY_WORDS = 2, LINE_WORDS, 2 * LINE_WORDS, 4
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,12 @@ class LockRun:
     sections: int
     data_apart: bool
     """Whether the data was on another line than the lock's word, which was then faster."""
+    work: str = "pair"
+    """`pair` adds 1 to two words, and `word` is a saturating multiply-add of one."""
+    failed_attempts: int = 0
+    """Swaps that found the lock taken, store-conditionals that failed, or forced ends."""
+    longest_wait: int = 0
+    """The most cycles from a section's first request to its end."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,8 @@ class _Case:
     cores: int
     think: int
     data_apart: bool
+    work: str = "pair"
+    back_off: tuple[int, int] = (0, 0)
 
 
 def bench_locks(
@@ -79,6 +86,7 @@ def bench_locks(
     think: Iterable[int] = THINK_TIMES,
     locks: Iterable[str] = LOCKS,
     *,
+    work: Iterable[str] = WORKS[:1],
     sections: int = SECTIONS,
     cpu: str = "none",
     bystander: bool = True,
@@ -87,26 +95,31 @@ def bench_locks(
     """Run about `sections` sections for each lock, count of cores and think time.
 
     With `cpu="none"` drivers sit at the cores' ports; with `"picorv32"` the locks are C code, and
-    there is no bystander. One cluster serves all counts, with its spare cores idle.
+    there is no bystander. One cluster serves all counts, with its spare cores idle. A lock that
+    can do none of `work` does its own.
     """
     core_counts, think_times = list(dict.fromkeys(cores)), list(dict.fromkeys(think))
     names = list(dict.fromkeys(choose("lock", name, LOCKS) for name in locks))
-    if not (core_counts and think_times and names):
-        raise InputError("cores, think and locks must each list at least one value")
+    works = list(dict.fromkeys(choose("work", name, WORKS) for name in work))
+    if not (core_counts and think_times and names and works):
+        raise InputError("cores, think, locks and work must each list at least one value")
     for count in core_counts:
         require_range("cores", count, FEWEST_CORES, MOST_CORES)
     for cycles in think_times:
         require_range("think", cycles, 0, 10_000)
     require_range("sections", sections, 1, 100_000)
-    simulation = simulation or Simulation()
+    simulation, on_cpus = simulation or Simulation(), choose("cpu", cpu, CPUS) == "picorv32"
 
     cases = [
-        _Case(lock, count, cycles, apart)
+        _Case(lock, count, cycles, apart, job, back_off)
         for cycles, count, lock in product(think_times, core_counts, names)
-        for apart in ((False, True) if lock in _LOCKS_WITH_A_WORD else (False,))
+        for job in [each for each in works if each in BY_NAME[lock].works] or BY_NAME[lock].works
+        for apart in ((False, True) if BY_NAME[lock].has_word else (False,))
+        for back_off in (BY_NAME[lock].on_cpus if on_cpus else BY_NAME[lock].at_ports)
     ]
-    if choose("cpu", cpu, CPUS) == "picorv32":
-        return LockBench(_best_layouts(_on_cpus(cases, sections, simulation)), [])
+    cases.sort(key=lambda case: WORKS.index(case.work))
+    if on_cpus:
+        return LockBench(_best_tunings(_on_cpus(cases, sections, simulation)), [])
     fights = [1, *core_counts] if bystander else []
     experiments = [_driver_experiment(case, sections) for case in cases]
     experiments += [_bystander_experiment(count, sections) for count in fights]
@@ -117,36 +130,40 @@ def bench_locks(
         BystanderRun(count, misses[0], cycles, cycles / misses[0] - 1)
         for count, cycles in zip(fights[1:], misses[1:], strict=True)
     ]
-    return LockBench(_best_layouts(runs), bystanders)
+    return LockBench(_best_tunings(runs), bystanders)
 
 
-def _best_layouts(runs: Sequence[LockRun]) -> list[LockRun]:
-    """Keep each lock's faster layout, or one that lost updates."""
-    best: dict[tuple[str, int, int], LockRun] = {}
+def _best_tunings(runs: Sequence[LockRun]) -> list[LockRun]:
+    """Keep each lock's fastest layout and back-off, or one that lost updates."""
+    best: dict[tuple[str, str, int, int], LockRun] = {}
     for run in runs:
-        key = (run.lock, run.cores, run.think)
+        key = (run.work, run.lock, run.cores, run.think)
         rivals = (best.get(key, run), run)
         best[key] = min(rivals, key=lambda each: (not each.lost_updates, each.cycles_per_section))
     return list(best.values())
 
 
 def _run(
-    case: _Case, cycles: int, transactions: int, counts: Sequence[int], lost_updates: int
+    case: _Case, cycles: int, transactions: int, counts: Sequence[int], lost: int, *waiting: int
 ) -> LockRun:
     total = sum(counts)
     if not total:
         raise InputError(f"no {case.lock} section began while it was measured; ask for more")
     jain = total**2 / (len(counts) * sum(count**2 for count in counts))
-    figures = (cycles / total, transactions / total, jain, lost_updates, total)
-    return LockRun(case.lock, case.cores, case.think, *figures, case.data_apart)
+    figures = (cycles / total, transactions / total, jain, lost, total)
+    return LockRun(
+        case.lock, case.cores, case.think, *figures, case.data_apart, case.work, *waiting
+    )
 
 
 def _driver_experiment(case: _Case, sections: int) -> Experiment:
     data = lock_drivers.DATA_APART if case.data_apart else lock_drivers.DATA_ON_LOCK_LINE
     settings = {"kind": Kind[case.lock.upper()], "data": data, "sections": sections}
-    settings |= {"cores": case.cores, "think": case.think}
+    settings |= {"cores": case.cores, "think": case.think, "one_word": case.work == "word"}
+    settings["first_pause"], settings["longest_pause"] = case.back_off
     words = [data, data + WORD_BYTES]
-    zeros = dict.fromkeys([lock_drivers.LOCK_WORD, lock_drivers.NOW_SERVING, *words], 0)
+    of_locks = lock_drivers.LOCK_WORD, lock_drivers.NOW_SERVING, lock_drivers.NODES
+    zeros = dict.fromkeys([*of_locks, *words], 0)
     patience = (sections + case.cores) * (_SLOWEST_SECTION + case.think)
     return Experiment(settings, patience, zeros, words)
 
@@ -159,30 +176,34 @@ def _bystander_experiment(cores: int, loads: int) -> Experiment:
 def _driver_run(case: _Case, found: Findings) -> LockRun:
     readings = found.readings
     counts = [readings[f"sections_{core}"] for core in range(case.cores)]
-    lost_updates = sum(abs(sum(counts) - word) for word in found.words)
-    return _run(case, readings["cycles"], readings["transactions"], counts, lost_updates)
+    lost = lost_updates(case.work, sum(counts), found.words)
+    waiting = readings["failed"], max(readings[f"longest_wait_{n}"] for n in range(case.cores))
+    return _run(case, readings["cycles"], readings["transactions"], counts, lost, *waiting)
 
 
 def _on_cpus(cases: Sequence[_Case], sections: int, simulation: Simulation) -> list[LockRun]:
     """Measure a stretch of time after the caches have filled with code."""
-    rig = CpuRig(max(case.cores for case in cases))
+    rig = rig_for(max(case.cores for case in cases))
     experiments, windows = [], []
     for case in cases:
         windows.append(sections * (_CPU_CYCLES_A_SECTION + case.think // case.cores))
         start, end = _CPU_WARM_UP, _CPU_WARM_UP + windows[-1]
-        arguments = [Kind[case.lock.upper()], case.data_apart, case.think, start, end]
+        arguments = [Kind[case.lock.upper()], WORKS.index(case.work), case.data_apart, case.think]
+        arguments += [start, end, *case.back_off]
         settings = {"cores": case.cores, "window_start": start, "window_end": end}
         patience = end + case.cores * (_SLOWEST_SECTION + case.think)
-        source, words = firmware.FOLDER / "locks.c", _IN_ALL + MOST_CORES
+        source, words = firmware.FOLDER / "locks.c", _TALLIES + _TALLY_WORDS * case.cores
         experiments.append(program_experiment(rig, source, arguments, words, patience, settings))
 
     runs = []
     findings = run_experiments(rig, experiments, simulation)
     for case, window, found in zip(cases, windows, findings, strict=True):
         data = found.words[_APART if case.data_apart else _ON_LOCK_LINE :][:2]
-        lost_updates = sum(abs(sum(found.words[_IN_ALL:]) - word) for word in data)
-        counts = found.words[_IN_WINDOW:][: case.cores]
-        runs.append(_run(case, window, found.readings["transactions"], counts, lost_updates))
+        counts, in_all, failed, waits = (
+            found.words[_TALLIES + field :: _TALLY_WORDS] for field in range(_TALLY_WORDS)
+        )
+        figures = lost_updates(case.work, sum(in_all), data), sum(failed), max(waits)
+        runs.append(_run(case, window, found.readings["transactions"], counts, *figures))
     return runs
 
 

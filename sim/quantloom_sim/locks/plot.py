@@ -1,18 +1,12 @@
 """The lock benchmark as a picture."""
 
 from collections.abc import Sequence
+from itertools import product
 from os import PathLike
 
 from quantloom_sim.locks.bench import LOCKS, LockRun
+from quantloom_sim.locks.kinds import BY_NAME, WORKS
 from quantloom_sim.plots import figure
-
-_LABELS = {
-    "line": "line lock",
-    "tas": "test-and-set with back-off",
-    "ticket": "ticket",
-    "mcs": "MCS",
-    "amo": "two atomic adds, no lock",
-}
 
 
 def plot_locks(runs: Sequence[LockRun], path: str | PathLike[str]) -> None:
@@ -23,14 +17,16 @@ def plot_locks(runs: Sequence[LockRun], path: str | PathLike[str]) -> None:
             2, len(think_times), squeeze=False, sharex=True, sharey="row", height_ratios=[5, 2]
         )
         for (speed, fairness), think in zip(grid.T, think_times, strict=True):
-            for number, lock in enumerate(LOCKS):
-                own = [run for run in runs if (run.lock, run.think) == (lock, think)]
+            for work, (number, lock) in product(WORKS, enumerate(LOCKS)):
+                own = [r for r in runs if (r.lock, r.think, r.work) == (lock, think, work)]
                 own.sort(key=lambda run: run.cores)
                 cores = [run.cores for run in own]
-                style = {"color": f"C{number}", "marker": "osv^D"[number], "markersize": 4}
+                style = {"color": f"C{number}", "marker": "osv^DP*X"[number], "markersize": 4}
                 style |= {"linewidth": 4 if lock == "line" else 1}
+                style |= {"linestyle": "--" if work == "word" else "-"}
+                label = BY_NAME[lock].label + ", one word" * (work == "word")
                 rates = [1000 / run.cycles_per_section for run in own]
-                speed.plot(cores, rates, label=_LABELS[lock] if own else None, **style)
+                speed.plot(cores, rates, label=label if own else None, **style)
                 fairness.plot(cores, [run.jain for run in own], **style)
             speed.set(title=f"{think} idle cycles between sections")
             counts = sorted({run.cores for run in runs})

@@ -26,7 +26,11 @@ WAIT_CYCLES = 8192
 
 def rig_config(cores: int) -> ClusterConfig:
     return ClusterConfig(
-        cores=cores, addr_bits=ADDR_BITS, word_bytes=WORD_BYTES, line_bytes=LINE_BYTES
+        cores=cores,
+        addr_bits=ADDR_BITS,
+        word_bytes=WORD_BYTES,
+        line_bytes=LINE_BYTES,
+        reservations=True,
     )
 
 

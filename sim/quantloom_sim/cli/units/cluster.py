@@ -10,9 +10,10 @@ from quantloom_sim.cli.options import Option
 from quantloom_sim.cli.units import lock
 
 OPTIONS = (
-    *lock.OPTIONS,
+    *lock.CONFIG_OPTIONS,
     Option("--sets", "sets in each cache", type=int, metavar="N"),
     Option("--ways", "lines in each set", type=int, metavar="N"),
+    Option("--reservations", "add load-reserved and store-conditional", action="store_true"),
     Option("--cpu", "picorv32 (default), or none for bare ports", metavar="CPU"),
 )
 

@@ -1,82 +1,140 @@
-/* The lock benchmark: until a deadline, take the lock, add 1 to two words, let go, and think. */
+/* The lock benchmark: until a deadline, take the lock, update the data, let go, and think. */
 #include "rig.h"
 #include "software_locks.h"
 
-enum kind { LINE, TAS, TICKET, MCS, AMO };
+#define GROWTH_SHIFT 14
+#define CEILING 0x80000000u
+#define INLINED __attribute__((always_inline)) static inline
+
+enum kind { LINE, TAS, TTAS, TICKET, MCS, CLH, LRSC, AMO };
+enum work { PAIR, WORD };
 
 typedef struct {
   uint32_t first, second;
 } pair;
 
+typedef struct {
+  uint32_t in_window, in_all, failed, longest_wait;
+} tally;
+
 extern const struct {
-  uint32_t kind, data_apart, think, window_start, window_end;
+  uint32_t kind, work, data_apart, think, window_start, window_end;
+  back_off pauses;
 } arguments;
 
 extern struct {
   QL_LINE_ALIGNED software_lock lock;
   pair on_lock_line;
   QL_LINE_ALIGNED pair apart;
-  QL_LINE_ALIGNED uint32_t in_window[MOST_CORES];
-  uint32_t in_all[MOST_CORES];
+  QL_LINE_ALIGNED tally cores[MOST_CORES];
 } results;
 
-static mcs_node nodes[MOST_CORES];
+static mcs_node mcs_nodes[MOST_CORES];
+static clh_node clh_nodes[1 + MOST_CORES];
 
-static inline void add_to(volatile pair *data) {
-  data->first += 1;
-  data->second += 1;
+/* A multiply-add that saturates. */
+INLINED uint32_t grown(uint32_t x) {
+  x += (x >> GROWTH_SHIFT) + 1;
+  return __builtin_expect(x > CEILING, 0) ? CEILING : x;
 }
 
-/* Inlined for each kind, so that no loop pays for choosing its lock. */
-__attribute__((always_inline)) static inline void section(enum kind kind, pair *data,
-                                                          mcs_node *node) {
-  software_lock *lock = &results.lock;
-  if (kind == LINE) {
-    ql_outcome outcome;
-    QL_SECTION(outcome, held, data) { add_to(held); }
-    require(outcome == QL_COMMITTED);
-  } else if (kind == TAS) {
-    tas_acquire(lock);
-    add_to(data);
-    tas_release(lock);
-  } else if (kind == TICKET) {
-    uint32_t ticket = ticket_acquire(lock);
-    add_to(data);
-    ticket_release(lock, ticket);
-  } else if (kind == MCS) {
-    mcs_acquire(lock, node);
-    add_to(data);
-    mcs_release(lock, node);
+INLINED void update(enum work work, volatile pair *data) {
+  if (work == WORD) {
+    data->first = grown(data->first);
   } else {
-    ql_add(&data->first, 1);
-    ql_add(&data->second, 1);
+    data->first += 1;
+    data->second += 1;
   }
 }
 
-__attribute__((always_inline)) static inline uint32_t repeat(enum kind kind, uint32_t deadline) {
-  pair *data = arguments.data_apart ? &results.apart : &results.on_lock_line;
-  mcs_node *node = &nodes[ql_core()];
-  uint32_t sections = 0, think = arguments.think;
-  for (; ql_cycles() < deadline; sections++) {
-    section(kind, data, node);
-    if (think) idle(think);
+INLINED uint32_t line_section(enum work work, pair *data) {
+  for (uint32_t failed = 0;; failed++) {
+    volatile pair *held = (volatile pair *)ql_alias(QL_ALIAS_SECTION, data);
+    uint32_t first = ql_lock_and_load(&data->first);
+    if (work == WORD) {
+      if (ql_store_and_unlock(&data->first, grown(first)) == QL_COMMITTED) return failed;
+    } else {
+      held->first = first + 1;
+      if (ql_store_and_unlock(&data->second, held->second + 1) == QL_COMMITTED) return failed;
+    }
   }
-  return sections;
 }
 
-__attribute__((noinline)) static uint32_t sections_until(uint32_t deadline) {
+INLINED uint32_t reserved_update(pair *data, back_off pauses) {
+  uint32_t failed = 0;
+  for (; ql_store_conditional(&data->first, grown(ql_load_reserved(&data->first))); failed++)
+    pause_longer(&pauses);
+  return failed;
+}
+
+/* Inlined for each kind and work, so that no loop pays for choosing. */
+INLINED tally repeat(enum kind kind, enum work work) {
+  /* Spelled out, so that the compiler sees the addresses in the window and checks none. */
+  pair *data = (pair *)((uintptr_t)(arguments.data_apart ? &results.apart : &results.on_lock_line) &
+                        0xFFF8);
+  software_lock *lock = (software_lock *)((uintptr_t)&results.lock & 0xFFF8);
+  const uint32_t think = arguments.think, start = arguments.window_start, end = arguments.window_end;
+  const back_off pauses = arguments.pauses;
+  mcs_node *node = &mcs_nodes[ql_core()];
+  clh_node *own = &clh_nodes[1 + ql_core()];
+  tally count = {0};
+  for (uint32_t began = ql_cycles(); began < end; count.in_all++) {
+    uint32_t failed = 0;
+    if (kind == LINE) {
+      failed = line_section(work, data);
+    } else if (kind == TAS || kind == TTAS) {
+      failed = kind == TAS ? tas_acquire(lock, pauses) : ttas_acquire(lock, pauses);
+      update(work, data);
+      tas_release(lock);
+    } else if (kind == TICKET) {
+      uint32_t ticket = ticket_acquire(lock, pauses);
+      update(work, data);
+      ticket_release(lock, ticket);
+    } else if (kind == MCS) {
+      mcs_acquire(lock, node);
+      update(work, data);
+      mcs_release(lock, node);
+    } else if (kind == CLH) {
+      clh_node *before = clh_acquire(lock, own, clh_nodes);
+      update(work, data);
+      clh_release(own);
+      own = before;
+    } else if (kind == LRSC) {
+      failed = reserved_update(data, pauses);
+    } else {
+      ql_add(&data->first, 1);
+      ql_add(&data->second, 1);
+    }
+
+    /* With no branch, which would meet cold code as the window opens. */
+    uint32_t now = ql_cycles(), inside = -(began >= start);
+    uint32_t wait = ((now < end ? now : end) - began) & -(now >= start);
+    count.in_window -= inside;
+    count.failed += failed & inside;
+    if (wait > count.longest_wait) count.longest_wait = wait;
+    began = now;
+    if (think) {
+      idle(think);
+      began = ql_cycles();
+    }
+  }
+  return count;
+}
+
+#define EITHER_WORK(kind) \
+  case kind: return arguments.work == WORD ? repeat(kind, WORD) : repeat(kind, PAIR)
+
+static tally run(void) {
   switch (arguments.kind) {
-    case LINE: return repeat(LINE, deadline);
-    case TAS: return repeat(TAS, deadline);
-    case TICKET: return repeat(TICKET, deadline);
-    case MCS: return repeat(MCS, deadline);
-    default: return repeat(AMO, deadline);
+    EITHER_WORK(LINE);
+    EITHER_WORK(TAS);
+    EITHER_WORK(TTAS);
+    EITHER_WORK(TICKET);
+    EITHER_WORK(MCS);
+    EITHER_WORK(CLH);
+    case LRSC: return repeat(LRSC, WORD);
+    default: return repeat(AMO, PAIR);
   }
 }
 
-int main(void) {
-  uint32_t warm_up = sections_until(arguments.window_start);
-  uint32_t measured = sections_until(arguments.window_end);
-  results.in_window[ql_core()] = measured;
-  results.in_all[ql_core()] = warm_up + measured;
-}
+int main(void) { results.cores[ql_core()] = run(); }

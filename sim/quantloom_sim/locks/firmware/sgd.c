@@ -49,7 +49,8 @@ static int32_t error_of(const sample *one) {
 }
 
 static void apply(const sample *one, int32_t step[SAMPLE_LINES][LINE_WEIGHTS]) {
-  uint32_t ticket = arguments.method == SOFTWARE_LOCK ? ticket_acquire(&model_lock) : 0;
+  const back_off none = {0, 0};
+  uint32_t ticket = arguments.method == SOFTWARE_LOCK ? ticket_acquire(&model_lock, none) : 0;
   for (int part = 0; part < SAMPLE_LINES; part++) {
     model_line *line = &results.model[one->lines[part]];
     if (arguments.method == SECTIONS) {

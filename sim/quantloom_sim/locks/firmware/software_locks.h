@@ -4,8 +4,11 @@
 
 #include "ql_cluster.h"
 
-#define SHORTEST_BACK_OFF 64
-#define LONGEST_BACK_OFF 4096
+/* In cycles. Each pause is twice the last, up to `longest`. A ticket lock's is `first`, and
+ * `longest` for each ticket before the next in line, which spins. */
+typedef struct {
+  uint32_t first, longest;
+} back_off;
 
 typedef struct {
   volatile uint32_t word; /* the flag, the next ticket or the tail of the queue */
@@ -17,15 +20,32 @@ typedef struct QL_LINE_ALIGNED mcs_node {
   struct mcs_node *volatile next;
 } mcs_node;
 
+typedef struct QL_LINE_ALIGNED {
+  volatile uint32_t locked;
+} clh_node;
+
 static inline void idle(uint32_t cycles) {
   for (uint32_t start = ql_cycles(); ql_cycles() - start < cycles;) {
   }
 }
 
-static inline void tas_acquire(software_lock *lock) {
-  for (uint32_t back_off = SHORTEST_BACK_OFF; ql_swap(&lock->word, 1);) {
-    idle(back_off);
-    if (back_off < LONGEST_BACK_OFF) back_off *= 2;
+static inline void pause_longer(back_off *pauses) {
+  idle(pauses->first);
+  if (pauses->first < pauses->longest) pauses->first *= 2;
+}
+
+/* These two return the swaps that failed. */
+static inline uint32_t tas_acquire(software_lock *lock, back_off pauses) {
+  uint32_t failed = 0;
+  for (; ql_swap(&lock->word, 1); failed++) pause_longer(&pauses);
+  return failed;
+}
+
+static inline uint32_t ttas_acquire(software_lock *lock, back_off pauses) {
+  for (uint32_t failed = 0;; pause_longer(&pauses)) {
+    if (lock->word) continue;
+    if (!ql_swap(&lock->word, 1)) return failed;
+    failed++;
   }
 }
 
@@ -34,8 +54,12 @@ static inline void tas_release(software_lock *lock) {
   lock->word = 0;
 }
 
-static inline uint32_t ticket_acquire(software_lock *lock) {
+static inline uint32_t ticket_acquire(software_lock *lock, back_off pauses) {
   uint32_t ticket = ql_fetch_add(&lock->word, 1);
+  if (pauses.longest) {
+    for (uint32_t place; (place = ticket - lock->now_serving) > 1;)
+      idle(pauses.first + (place - 1) * pauses.longest);
+  }
   while (lock->now_serving != ticket) {
   }
   ql_barrier();
@@ -68,6 +92,23 @@ static inline void mcs_release(software_lock *lock, mcs_node *node) {
     }
   }
   next->waits = 0;
+}
+
+/* The lock's word is the tail's distance from `nodes`, whose first is free and belongs to nobody.
+ * Returns the node before `own`, which is the caller's once it has let go. */
+static inline clh_node *clh_acquire(software_lock *lock, clh_node *own, clh_node *nodes) {
+  own->locked = 1;
+  uint32_t tail = ql_swap(&lock->word, (char *)own - (char *)nodes);
+  clh_node *before = (clh_node *)((char *)nodes + tail);
+  while (before->locked) {
+  }
+  ql_barrier();
+  return before;
+}
+
+static inline void clh_release(clh_node *own) {
+  ql_barrier();
+  own->locked = 0;
 }
 
 #endif

@@ -13,6 +13,7 @@ from amaranth.hdl import ValueLike
 
 from quantloom.cluster import Cluster
 from quantloom.cluster.bus import Bus
+from quantloom.cluster.wishbone_lock import Slave, WishboneLock
 from quantloom.lock import LineLock, WaitQueue
 from quantloom.lock.line_lock import Phase
 from quantloom.lock.shadow import Shadow
@@ -20,6 +21,7 @@ from quantloom_sim.locks.proofs.cluster import ClusterModel
 from quantloom_sim.locks.proofs.model import Model
 from quantloom_sim.locks.proofs.queue import QueueModel
 from quantloom_sim.locks.proofs.section import LockModel
+from quantloom_sim.locks.proofs.wishbone import WishboneModel
 
 ModelT = TypeVar("ModelT", bound=Model)
 
@@ -33,7 +35,7 @@ class Fault(Generic[ModelT]):
 
 
 def stick(
-    part: LineLock | Shadow | WaitQueue | Bus | Cluster,
+    part: LineLock | Shadow | WaitQueue | Bus | Cluster | WishboneLock | Slave,
     domain: str,
     signal: Signal,
     value: ValueLike,
@@ -110,4 +112,33 @@ CLUSTER_FAULTS: dict[str, Fault[ClusterModel]] = {
     ),
     "arrival_order": Fault(_UNORDERED, lambda model: _unordered(model.cluster.queue), 24),
     "served_in_bound": Fault("the bus never wakes a parked request", _never_wakes, 48),
+}
+
+
+def _answers_anyway(model: WishboneModel) -> None:
+    slave = model.block.slaves[0]
+    stick(slave, "sync", slave.answered, slave.port.ready)
+
+
+def _stores_whole_words(model: WishboneModel) -> None:
+    stick(model.block, "comb", model.block.memory.sel, -1)
+
+
+def _never_wakes_on_wishbone(model: WishboneModel) -> None:
+    queue = model.block.queue
+    stick(queue, "comb", queue.asleep, queue.parked)
+
+
+WISHBONE_FAULTS: dict[str, Fault[WishboneModel]] = {
+    "one_answer": Fault("a cycle gets the answer of one that was given up", _answers_anyway, 8),
+    "reaches_memory": Fault("memory is given every byte of a word", _stores_whole_words, 6),
+    "one_holder": Fault(_NEVER_WAITS, lambda model: _never_waits(model.block.locks[0]), 12),
+    "hold_limit": Fault(_ENDLESS, lambda model: _endless(model.block.locks[0]), 14),
+    "whole_section": Fault(
+        _HALF_PUBLISHED, lambda model: _half_published(model.block.locks[0]), 22
+    ),
+    "arrival_order": Fault(_UNORDERED, lambda model: _unordered(model.block.queue), 20),
+    "served_in_bound": Fault(
+        "the arbiter never wakes a parked access", _never_wakes_on_wishbone, 78
+    ),
 }

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from amaranth import Mux, Signal, Value
+from amaranth.hdl import ValueLike
 
 from quantloom.cluster.config import STORE_HIT_CYCLES
 from quantloom.lock import LineLock, LockConfig, Op, Outcome
@@ -11,7 +12,7 @@ from quantloom_sim.locks.proofs.model import Model, Statement, implies, ones
 
 HOLD_LIMIT = (
     "A section ends after its last allowed cycle or instruction, a trap or a parked access, and "
-    f"publishing takes at most {STORE_HIT_CYCLES} cycles a word"
+    "publishing takes a bounded time for each word"
 )
 WHOLE_SECTION = (
     "UNLOCK writes exactly the section's bytes, with the line held throughout, and says committed; "
@@ -23,10 +24,18 @@ class SectionMonitor:
     """Follows the sections of `lock` from its ports, and states `hold_limit`.
 
     `stands` says that the core's request was there in the cycle before. `duty` states what the
-    lock needs of its cache.
+    lock needs of its cache: to publish a word within `store_cycles` of those that are `ticks`.
     """
 
-    def __init__(self, model: Model, lock: LineLock, stands: Value, duty: Statement) -> None:
+    def __init__(
+        self,
+        model: Model,
+        lock: LineLock,
+        stands: Value,
+        duty: Statement,
+        store_cycles: int = STORE_HIT_CYCLES,
+        ticks: ValueLike = 1,
+    ) -> None:
         self._model, self._lock, self._stands = model, lock, stands
         core, cache = lock.core, lock.cache
         self.holds = lock.held & (lock.held_line == model.line)
@@ -39,17 +48,17 @@ class SectionMonitor:
         locks = core.op == Op.LOCK
         model.lemma("claim_is_for_lock", lock.phase == Phase.CLAIM, stands, locks, claimed)
         model.lemma("publish_is_for_unlock", self.publishes, stands, self.unlocks)
-        self._limit_hold(stands, duty)
+        self._limit_hold(duty, store_cycles, ticks)
 
-    def _limit_hold(self, stands: Value, duty: Statement) -> None:
+    def _limit_hold(self, duty: Statement, store_cycles: int, ticks: ValueLike) -> None:
         model, lock, config = self._model, self._lock, self._lock.config
-        self.longest_hold = config.max_cycles + config.words * STORE_HIT_CYCLES
+        self.longest_hold = config.max_cycles + config.words * store_cycles
         stalls = self.holds & self.unlocks & lock.cache.valid & ~lock.cache.ready
-        self.stalled = stalled = model.timer("stalled", stalls, STORE_HIT_CYCLES)
-        duty(1, stalled < STORE_HIT_CYCLES)
+        self.stalled = stalled = model.timer("stalled", stalls, store_cycles, ticks)
+        duty(1, stalled < store_cycles)
 
-        age = model.timer("age", lock.held, self.longest_hold)
-        is_open = self.holds & ~(stands & self.unlocks)
+        age = model.timer("age", lock.held, self.longest_hold, ~self.publishes | ticks)
+        is_open = self.holds & ~(self._stands & self.unlocks)
         retired = model.timer("retired", is_open, config.max_instructions, lock.retired)
         must_end = is_open & (lock.trap | lock.parked | (retired >= config.max_instructions))
         model.claim("hold_limit", is_open, age < config.max_cycles)
@@ -66,10 +75,10 @@ class SectionMonitor:
         )
         model.lemma("timers_rest", ~lock.held & ~model.past(lock.held), age == 0, retired == 0)
         words_left = ones(lock.shadow.pending) + 1
-        publishing = words_left * STORE_HIT_CYCLES - stalled
+        publishing = words_left * store_cycles - stalled
         model.lemma("drain_is_bounded", self.publishes, words_left <= config.words)
         self.cycles_to_go = Mux(
-            self.publishes, publishing, lock.cycles_left + 2 + config.words * STORE_HIT_CYCLES
+            self.publishes, publishing, lock.cycles_left + 2 + config.words * store_cycles
         )
         """While it holds the model's line: the most cycles for which it still will."""
         model.lemma("hold_has_time", self.holds, age + self.cycles_to_go <= self.longest_hold)

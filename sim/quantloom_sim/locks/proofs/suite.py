@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -10,21 +10,26 @@ from typing import Any, Generic
 
 from amaranth import Cat
 
-from quantloom.cluster import ClusterConfig
+from quantloom.cluster import Cluster, ClusterConfig, WishboneLock
+from quantloom.cluster.config import FEWEST_CORES, MOST_CORES
 from quantloom.errors import InputError, choose
-from quantloom.lock import LockConfig
+from quantloom.export.style import TARGETS, Style
+from quantloom.lib.unit import Unit
+from quantloom.lock import LineLock, LockConfig, WaitQueue
 from quantloom.tools.progress import progress
-from quantloom_sim.locks.proofs import solver
+from quantloom_sim.locks.proofs import export, solver
 from quantloom_sim.locks.proofs.cluster import ClusterModel
 from quantloom_sim.locks.proofs.faults import (
     CLUSTER_FAULTS,
     LOCK_FAULTS,
     QUEUE_FAULTS,
+    WISHBONE_FAULTS,
     Fault,
     ModelT,
 )
 from quantloom_sim.locks.proofs.queue import QueueModel
 from quantloom_sim.locks.proofs.section import LockModel
+from quantloom_sim.locks.proofs.wishbone import WishboneModel
 
 # Four lines of two one-byte words, and limits so short that a trace can reach them.
 _SMALL: dict[str, Any] = {
@@ -43,7 +48,7 @@ class Proof:
     status: str
     """pass, fail or unknown. A broken design passes if the solver finds its fault."""
     method: str
-    """induction (for all time), cover or broken design."""
+    """induction (for all time), equivalence, cover or broken design."""
     statement: str
     assumes: Sequence[str]
     seconds: float
@@ -58,9 +63,12 @@ class _Subject(Generic[ModelT]):
     """A model small enough to search for traces."""
     story_cycles: int
     faults: Mapping[str, Fault[ModelT]]
+    exported: Callable[[], Unit]
+    """The unit whose export stands for the model's RTL."""
 
     def names(self) -> list[str]:
         properties = [f"{self.kind.name}.{name}" for name in self.kind.properties]
+        properties.append(f"{self.kind.name}.export")
         return [*properties, f"{self.kind.name}.cover", *(f"{p}.broken" for p in properties)]
 
     def check(self, wanted: set[str], traces: Path | None) -> Iterator[Proof]:
@@ -76,12 +84,22 @@ class _Subject(Generic[ModelT]):
 
         if properties := [name for name in kind.properties if f"{kind.name}.{name}" in wanted]:
             yield from self._induct(properties, trace(f"{kind.name}.counterexample"))
+        if (name := f"{kind.name}.export") in wanted:
+            yield search(name, "equivalence", export.STATEMENT, self._is_exported)
         if (name := f"{kind.name}.cover") in wanted:
             yield search(name, "cover", kind.story, partial(self._cover, trace(name)))
         for claim, fault in self.faults.items():
             if (name := f"{kind.name}.{claim}.broken") in wanted:
                 find = partial(self._break, claim, trace(name))
                 yield search(name, "broken design", fault.description, find)
+        if (name := f"{kind.name}.export.broken") in wanted:
+            yield search(name, "broken design", export.FAULT, self._finds_a_broken_export)
+
+    def _is_exported(self) -> bool:
+        return all(export.is_equal(self.exported(), Style(target)) for target in TARGETS)
+
+    def _finds_a_broken_export(self) -> bool:
+        return not export.is_equal(self.exported(), Style(), export.invert_a_register)
 
     def _induct(self, properties: Sequence[str], trace: Path | None) -> Iterator[Proof]:
         start, kind = time.monotonic(), self.kind
@@ -108,13 +126,43 @@ class _Subject(Generic[ModelT]):
 
 def _subjects(config: LockConfig) -> list[_Subject[Any]]:
     small = LockConfig(cores=2, **_SMALL)
+    block = replace(config, cores=min(max(config.cores, FEWEST_CORES), MOST_CORES))
     queue = partial(QueueModel, config, _ARBITRATION_CYCLES, _SERVICE_CYCLES)
-    cluster = partial(ClusterModel, ClusterConfig(cores=3, sets=2, **{**_SMALL, "addr_bits": 4}))
+    cluster = ClusterConfig(cores=3, sets=2, **{**_SMALL, "addr_bits": 4})
     small_cluster = partial(ClusterModel, ClusterConfig(cores=2, sets=1, **_SMALL))
     return [
-        _Subject(LockModel, partial(LockModel, config), partial(LockModel, small), 12, LOCK_FAULTS),
-        _Subject(QueueModel, queue, partial(QueueModel, small, 2, 2), 20, QUEUE_FAULTS),
-        _Subject(ClusterModel, cluster, small_cluster, 36, CLUSTER_FAULTS),
+        _Subject(
+            LockModel,
+            partial(LockModel, config),
+            partial(LockModel, small),
+            12,
+            LOCK_FAULTS,
+            partial(LineLock, config),
+        ),
+        _Subject(
+            QueueModel,
+            queue,
+            partial(QueueModel, small, 2, 2),
+            20,
+            QUEUE_FAULTS,
+            partial(WaitQueue, config),
+        ),
+        _Subject(
+            WishboneModel,
+            partial(WishboneModel, block),
+            partial(WishboneModel, replace(small, max_cycles=10)),  # time for two stores
+            36,
+            WISHBONE_FAULTS,
+            partial(WishboneLock, block),
+        ),
+        _Subject(
+            ClusterModel,
+            partial(ClusterModel, cluster),
+            small_cluster,
+            36,
+            CLUSTER_FAULTS,
+            partial(Cluster, cluster),
+        ),
     ]
 
 
@@ -129,10 +177,10 @@ def prove(
     only: Sequence[str] = (),
     traces: str | PathLike[str] | None = None,
 ) -> list[Proof]:
-    """Prove the LineLock and WaitQueue of `config`, and a small cluster, for all time.
+    """Prove the LineLock, WaitQueue and WishboneLock of `config`, and a small cluster.
 
-    `only` picks by name, or by subject: lock, queue or cluster. Every trace that the solver finds
-    is saved in the folder `traces`, as VCD.
+    `only` picks by name, or by subject: lock, queue, wishbone or cluster. Every trace that the
+    solver finds is saved in the folder `traces`, as VCD.
     """
     subjects, names = _subjects(config or LockConfig()), proof_names()
     choices = [*(subject.kind.name for subject in subjects), *names]

@@ -1,0 +1,56 @@
+"""The rig that races drivers at a cluster's ports."""
+
+from collections.abc import Mapping
+
+from amaranth import Cat, Module, Mux, ResetInserter, Signal, Value
+from amaranth.lib import wiring
+
+from quantloom.cluster import Cluster
+from quantloom_sim.locks.drivers import SETTINGS, Driver
+from quantloom_sim.locks.kinds import Kind
+from quantloom_sim.locks.rig import Rig, rig_config
+
+
+class DriverRig(Rig):
+    """A driver at each port. The first `cores` of them run until `sections` are done in all.
+
+    With `bystander` set, core 0 is one, and its loads are what `sections` counts.
+    """
+
+    name = "driver_rig"
+
+    def __init__(self, cores: int) -> None:
+        self.cluster = Cluster(rig_config(cores))
+        super().__init__(self.cluster)
+        for name in (*SETTINGS, "cores", "sections", "bystander"):
+            self.setting(name)
+        self._sections = [self.counter(f"sections_{core}") for core in range(cores)]
+        self._total, self._failed = self.counter("total"), self.counter("failed")
+        self._longest_waits = [self.counter(f"longest_wait_{core}") for core in range(cores)]
+
+    def elaborate(self, platform: object) -> Module:
+        m = super().elaborate(platform)
+        settings: Mapping[str, Signal] = self.settings
+        drivers = [Driver(self.config, core) for core in range(self.config.cores)]
+        enough = self._total >= settings["sections"]
+        for core, driver in enumerate(drivers):
+            m.submodules[f"driver_{core}"] = ResetInserter(self.restart)(driver)
+            wiring.connect(m, driver.port, self.cluster.core[core])
+            stands_by = settings["bystander"].any() & (core == 0)
+            m.d.comb += [
+                *(getattr(driver, name).eq(settings[name]) for name in SETTINGS),
+                driver.kind.eq(Mux(stands_by, Kind.BYSTANDER, settings["kind"])),
+                driver.go.eq(self.running & ~enough & (settings["cores"] > core)),
+            ]
+            self.count(m, self._sections[core], driver.done)
+            # Each core's first section waits for the cold memory, and for all that start with it.
+            longest, is_warm = self._longest_waits[core], self._total >= settings["cores"]
+            is_longer = is_warm & ~driver.idle & (driver.waited >= longest)
+            self.count(m, longest, Mux(is_longer, driver.waited + 1 - longest, 0))
+        self.count(m, self._failed, Value.cast(sum(each.failed for each in drivers)))
+        done = Mux(settings["bystander"], drivers[0].done, sum(driver.done for driver in drivers))
+        self.count(m, self._total, done)
+        self.count(m, self.transactions, self.cluster.transaction)
+        idle = Cat(driver.idle for driver in drivers)
+        m.d.comb += self.finished.eq(enough & Mux(settings["bystander"], 1, idle.all()))
+        return m
