@@ -14,7 +14,7 @@ from quantloom_sim.locks.driver_rig import DriverRig
 from quantloom_sim.locks.experiments import Experiment, Findings, run_experiments
 from quantloom_sim.locks.kinds import BY_NAME, WORKS, Kind, lost_updates
 from quantloom_sim.locks.programs import program_experiment, rig_for
-from quantloom_sim.locks.rig import LINE_WORDS, WORD_BYTES
+from quantloom_sim.locks.rig import LINE_WORDS, WORD_BYTES, Tally
 
 LOCKS = tuple(BY_NAME)
 CORE_COUNTS = (2, 4, 8, 16)
@@ -25,7 +25,7 @@ _SLOWEST_SECTION = 4_000
 """Several times the cycles of any section; a run that needs more has hung."""
 _CPU_WARM_UP, _CPU_CYCLES_A_SECTION = 8_000, 100
 # Where locks.c keeps its results, in words.
-_ON_LOCK_LINE, _APART, _TALLIES, _TALLY_WORDS = 2, LINE_WORDS, 2 * LINE_WORDS, 4
+_ON_LOCK_LINE, _APART = 2, LINE_WORDS
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,10 @@ def bench_locks(
     experiments = [_driver_experiment(case, sections) for case in cases]
     experiments += [_bystander_experiment(count, sections) for count in fights]
     findings = run_experiments(DriverRig(max(core_counts)), experiments, simulation)
-    runs = [_driver_run(case, found) for case, found in zip(cases, findings, strict=False)]
+    runs = [
+        _run(case, found, found.readings["cycles"], "all", found.words)
+        for case, found in zip(cases, findings, strict=False)
+    ]
     misses = [found.readings["cycles"] / sections for found in findings[len(cases) :]]
     bystanders = [
         BystanderRun(count, misses[0], cycles, cycles / misses[0] - 1)
@@ -143,12 +146,18 @@ def _best_tunings(runs: Sequence[LockRun]) -> list[LockRun]:
     return list(best.values())
 
 
-def _run(
-    case: _Case, cycles: int, transactions: int, counts: Sequence[int], lost: int, *waiting: int
-) -> LockRun:
+def _run(case: _Case, found: Findings, cycles: int, counted: str, data: list[int]) -> LockRun:
+    """`counted` names the tally of the sections that took those cycles."""
+    tallies = {
+        name: [found.readings[f"{name}_{core}"] for core in range(case.cores)]
+        for name in Tally.NAMES
+    }
+    counts, transactions = tallies[counted], found.readings["transactions"]
+    lost = lost_updates(case.work, sum(tallies["all"]), data)
+    waiting = sum(tallies["failed"]), max(tallies["longest_wait"])
     total = sum(counts)
     if not total:
-        raise InputError(f"no {case.lock} section began while it was measured; ask for more")
+        raise InputError(f"no {case.lock} section ended while it was measured; ask for more")
     jain = total**2 / (len(counts) * sum(count**2 for count in counts))
     figures = (cycles / total, transactions / total, jain, lost, total)
     return LockRun(
@@ -173,14 +182,6 @@ def _bystander_experiment(cores: int, loads: int) -> Experiment:
     return Experiment({**fight.settings, "bystander": 1}, fight.max_cycles, fight.stores)
 
 
-def _driver_run(case: _Case, found: Findings) -> LockRun:
-    readings = found.readings
-    counts = [readings[f"sections_{core}"] for core in range(case.cores)]
-    lost = lost_updates(case.work, sum(counts), found.words)
-    waiting = readings["failed"], max(readings[f"longest_wait_{n}"] for n in range(case.cores))
-    return _run(case, readings["cycles"], readings["transactions"], counts, lost, *waiting)
-
-
 def _on_cpus(cases: Sequence[_Case], sections: int, simulation: Simulation) -> list[LockRun]:
     """Measure a stretch of time after the caches have filled with code."""
     rig = rig_for(max(case.cores for case in cases))
@@ -189,21 +190,18 @@ def _on_cpus(cases: Sequence[_Case], sections: int, simulation: Simulation) -> l
         windows.append(sections * (_CPU_CYCLES_A_SECTION + case.think // case.cores))
         start, end = _CPU_WARM_UP, _CPU_WARM_UP + windows[-1]
         arguments = [Kind[case.lock.upper()], WORKS.index(case.work), case.data_apart, case.think]
-        arguments += [start, end, *case.back_off]
+        arguments += [end, *case.back_off]
         settings = {"cores": case.cores, "window_start": start, "window_end": end}
-        patience = end + case.cores * (_SLOWEST_SECTION + case.think)
-        source, words = firmware.FOLDER / "locks.c", _TALLIES + _TALLY_WORDS * case.cores
+        settings["think"] = case.think
+        patience = end + case.cores * (_SLOWEST_SECTION + case.think + case.back_off[-1])
+        source, words = firmware.FOLDER / "locks.c", _APART + 2
         experiments.append(program_experiment(rig, source, arguments, words, patience, settings))
 
     runs = []
     findings = run_experiments(rig, experiments, simulation)
     for case, window, found in zip(cases, windows, findings, strict=True):
         data = found.words[_APART if case.data_apart else _ON_LOCK_LINE :][:2]
-        counts, in_all, failed, waits = (
-            found.words[_TALLIES + field :: _TALLY_WORDS] for field in range(_TALLY_WORDS)
-        )
-        figures = lost_updates(case.work, sum(in_all), data), sum(failed), max(waits)
-        runs.append(_run(case, window, found.readings["transactions"], counts, *figures))
+        runs.append(_run(case, found, window, "sections", data))
     return runs
 
 

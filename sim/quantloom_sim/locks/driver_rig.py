@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from amaranth import Cat, Module, Mux, ResetInserter, Signal, Value
+from amaranth import Cat, Module, Mux, ResetInserter, Signal
 from amaranth.lib import wiring
 
 from quantloom.cluster import Cluster
 from quantloom_sim.locks.drivers import SETTINGS, Driver
 from quantloom_sim.locks.kinds import Kind
-from quantloom_sim.locks.rig import Rig, rig_config
+from quantloom_sim.locks.rig import Rig, Tally, rig_config
 
 
 class DriverRig(Rig):
@@ -24,9 +24,8 @@ class DriverRig(Rig):
         super().__init__(self.cluster)
         for name in (*SETTINGS, "cores", "sections", "bystander"):
             self.setting(name)
-        self._sections = [self.counter(f"sections_{core}") for core in range(cores)]
-        self._total, self._failed = self.counter("total"), self.counter("failed")
-        self._longest_waits = [self.counter(f"longest_wait_{core}") for core in range(cores)]
+        self._tallies = [Tally(self, core) for core in range(cores)]
+        self._total = self.counter("total")
 
     def elaborate(self, platform: object) -> Module:
         m = super().elaborate(platform)
@@ -42,12 +41,9 @@ class DriverRig(Rig):
                 driver.kind.eq(Mux(stands_by, Kind.BYSTANDER, settings["kind"])),
                 driver.go.eq(self.running & ~enough & (settings["cores"] > core)),
             ]
-            self.count(m, self._sections[core], driver.done)
-            # Each core's first section waits for the cold memory, and for all that start with it.
-            longest, is_warm = self._longest_waits[core], self._total >= settings["cores"]
-            is_longer = is_warm & ~driver.idle & (driver.waited >= longest)
-            self.count(m, longest, Mux(is_longer, driver.waited + 1 - longest, 0))
-        self.count(m, self._failed, Value.cast(sum(each.failed for each in drivers)))
+            # The first sections wait for a cold memory, and all start at once.
+            is_warm = self._total >= settings["cores"]
+            self._tallies[core].count(m, is_warm, driver.done, driver.failed, driver.idle)
         done = Mux(settings["bystander"], drivers[0].done, sum(driver.done for driver in drivers))
         self.count(m, self._total, done)
         self.count(m, self.transactions, self.cluster.transaction)

@@ -38,7 +38,7 @@ SETTINGS = ("kind", "one_word", "data", "think", "first_pause", "longest_pause")
 class Driver(Component):
     """While `go`, takes the lock, updates `data`, lets go, and idles for `think`.
 
-    `failed` marks an attempt that came to nothing, and `waited` counts a section's cycles.
+    `failed` marks an attempt that came to nothing.
     """
 
     port: ClusterPort
@@ -49,7 +49,6 @@ class Driver(Component):
     first_pause: Signal
     longest_pause: Signal
     failed: Signal
-    waited: Signal
     go: Signal
     done: Signal
     idle: Signal
@@ -66,7 +65,6 @@ class Driver(Component):
                 "port": Out(cluster_port_signature(config)),
                 **dict.fromkeys(SETTINGS, In(config.addr_bits)),
                 "failed": Out(1),
-                "waited": Out(config.word_bits),
                 "go": In(1),
                 "done": Out(1),
                 "idle": Out(1),
@@ -79,7 +77,6 @@ class Driver(Component):
         m.d.sync += self.port.retired.eq(self.port.ready)
         with m.If(self._pause.any()):
             m.d.sync += self._pause.eq(self._pause - 1)
-        m.d.sync += self.waited.eq(Mux(self.idle | self.done, 0, self.waited + 1))
         with m.FSM():
             with m.State("think"):
                 m.d.comb += self.idle.eq(1)

@@ -46,7 +46,7 @@ BY_NAME = {
     "line": Lock("line lock", has_word=False),
     "tas": Lock("test-and-set", WORKS, True, **_DOUBLING),
     "ttas": Lock("test-and-test-and-set", WORKS, True, **_DOUBLING),
-    "ticket": Lock("ticket", WORKS, True, ((8, 44), (12, 44), (16, 56)), ((0, 64), (0, 96))),
+    "ticket": Lock("ticket", WORKS, True, ((8, 44), (12, 44), (16, 56)), ((0, 32), (0, 64))),
     "mcs": Lock("MCS"),
     "clh": Lock("CLH"),
     "lrsc": Lock("LR/SC", ("word",), False, ((4, 256),), ((16, 1024),)),

@@ -6,13 +6,14 @@ The rig is a stream unit: commands come in, and the words that they ask for come
 from collections.abc import Sequence
 from pathlib import Path
 
-from amaranth import Module, Mux, ResetInserter, Signal, Value, unsigned
+from amaranth import Cat, Module, Mux, ResetInserter, Signal, Value, unsigned
 from amaranth.lib import data, enum, memory, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from quantloom.cluster import Cluster, ClusterConfig, CpuCluster
 from quantloom.cluster.bus import CTI_END_OF_BURST, Wishbone, wishbone_signature
 from quantloom.lib.unit import Component, Unit
+from quantloom.lock import Op
 from quantloom.lock.shadow import Ram
 
 MEMORY_LATENCY = 20
@@ -22,6 +23,8 @@ WORD_BYTES, LINE_BYTES = 4, 32
 WORD_BITS, LINE_WORDS = 8 * WORD_BYTES, LINE_BYTES // WORD_BYTES
 WAIT_CYCLES = 8192
 """The longest that one RUN lasts, so that the bench never takes a long run for a hang."""
+MARK_END, MARK_START = 0x7FF0, 0x7FF4
+"""As in locks.c, without the alias. What is stored at the end is the count of failed attempts."""
 
 
 def rig_config(cores: int) -> ClusterConfig:
@@ -167,11 +170,31 @@ class Rig(Unit):
                     m.d.sync += [self.running.eq(1), waited.eq(Mux(self.i.ready, 0, waited + 1))]
 
 
+class Tally:
+    """One core's readings: those while it is measured, and the count of `all` its sections."""
+
+    NAMES = ("sections", "failed", "longest_wait", "all")
+
+    def __init__(self, rig: Rig, core: int) -> None:
+        self._rig = rig
+        self._counters = [rig.counter(f"{name}_{core}") for name in self.NAMES]
+
+    def count(self, m: Module, measuring: Value, ends: Value, failed: Value, idle: Value) -> None:
+        """A wait is a section's cycles. One that is under way while `measuring` counts so far."""
+        waited, longest = Signal(WORD_BITS), self._counters[2]
+        m.d.sync += waited.eq(Mux(idle | ends, 0, waited + 1))
+        longer = Mux(~idle & (waited >= longest), waited + 1 - longest, 0)
+        amounts = [*(Mux(measuring, amount, 0) for amount in (ends, failed, longer)), ends]
+        for counter, amount in zip(self._counters, amounts, strict=True):
+            self._rig.count(m, counter, amount)
+
+
 class CpuRig(Rig):
     """PicoRV32 cores that run whatever was stored at address 0, until all have halted.
 
-    Bus transactions are counted from cycle `window_start` to `window_end`. Core 0 can be given an
-    interrupt at cycle `irq_at`, and a reset at cycle `reset_at`; 0 means never.
+    Bus transactions, and the sections that programs mark, are counted from cycle `window_start` to
+    `window_end`. Core 0 can be given an interrupt at cycle `irq_at`, and a reset at cycle
+    `reset_at`; 0 means never.
     """
 
     name = "cpu_rig"
@@ -179,8 +202,9 @@ class CpuRig(Rig):
     def __init__(self, cores: int) -> None:
         self.cluster = CpuCluster(rig_config(cores))
         super().__init__(self.cluster)
-        for name in ("cores", "window_start", "window_end", "irq_at", "reset_at"):
+        for name in ("cores", "think", "window_start", "window_end", "irq_at", "reset_at"):
             self.setting(name)
+        self.tallies = [Tally(self, core) for core in range(cores)]
 
     def elaborate(self, platform: object) -> Module:
         m = super().elaborate(platform)
@@ -199,4 +223,16 @@ class CpuRig(Rig):
             self.finished.eq(self.running & ~(in_use & ~cluster.halted).any()),
         ]
         self.count(m, self.transactions, cluster.transaction & in_window)
+        for port, tally in zip(cluster.cluster.core, self.tallies, strict=True):
+            marks, before = Signal(2), Signal(2)
+            places = Cat(port.address == MARK_END, port.address == MARK_START)
+            m.d.comb += marks.eq(Mux(port.op == Op.STORE, places, 0))
+            m.d.sync += before.eq(marks)
+            ends, starts = marks & ~before
+            thinks = Signal()
+            m.d.sync += thinks.eq(
+                ~self.restart & ~starts & (thinks | ends & settings["think"].any())
+            )
+            failed = Mux(ends, port.write_data, 0)
+            tally.count(m, in_window, ends, failed, idle=thinks | ~self.running)
         return m

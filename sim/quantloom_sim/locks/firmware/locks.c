@@ -4,6 +4,9 @@
 
 #define GROWTH_SHIFT 14
 #define CEILING 0x80000000u
+/* The rig counts and times sections by stores to these, which are registers that ignore them. */
+#define MARK_END (*(volatile uint32_t *)0x70007FF0)
+#define MARK_START (*(volatile uint32_t *)0x70007FF4)
 #define INLINED __attribute__((always_inline)) static inline
 
 enum kind { LINE, TAS, TTAS, TICKET, MCS, CLH, LRSC, AMO };
@@ -13,12 +16,8 @@ typedef struct {
   uint32_t first, second;
 } pair;
 
-typedef struct {
-  uint32_t in_window, in_all, failed, longest_wait;
-} tally;
-
 extern const struct {
-  uint32_t kind, work, data_apart, think, window_start, window_end;
+  uint32_t kind, work, data_apart, think, deadline;
   back_off pauses;
 } arguments;
 
@@ -26,7 +25,6 @@ extern struct {
   QL_LINE_ALIGNED software_lock lock;
   pair on_lock_line;
   QL_LINE_ALIGNED pair apart;
-  QL_LINE_ALIGNED tally cores[MOST_CORES];
 } results;
 
 static mcs_node mcs_nodes[MOST_CORES];
@@ -68,17 +66,16 @@ INLINED uint32_t reserved_update(pair *data, back_off pauses) {
 }
 
 /* Inlined for each kind and work, so that no loop pays for choosing. */
-INLINED tally repeat(enum kind kind, enum work work) {
+INLINED void repeat(enum kind kind, enum work work) {
   /* Spelled out, so that the compiler sees the addresses in the window and checks none. */
   pair *data = (pair *)((uintptr_t)(arguments.data_apart ? &results.apart : &results.on_lock_line) &
                         0xFFF8);
   software_lock *lock = (software_lock *)((uintptr_t)&results.lock & 0xFFF8);
-  const uint32_t think = arguments.think, start = arguments.window_start, end = arguments.window_end;
+  const uint32_t think = arguments.think, deadline = arguments.deadline;
   const back_off pauses = arguments.pauses;
   mcs_node *node = &mcs_nodes[ql_core()];
   clh_node *own = &clh_nodes[1 + ql_core()];
-  tally count = {0};
-  for (uint32_t began = ql_cycles(); began < end; count.in_all++) {
+  while (ql_cycles() < deadline) {
     uint32_t failed = 0;
     if (kind == LINE) {
       failed = line_section(work, data);
@@ -105,26 +102,18 @@ INLINED tally repeat(enum kind kind, enum work work) {
       ql_add(&data->first, 1);
       ql_add(&data->second, 1);
     }
-
-    /* With no branch, which would meet cold code as the window opens. */
-    uint32_t now = ql_cycles(), inside = -(began >= start);
-    uint32_t wait = ((now < end ? now : end) - began) & -(now >= start);
-    count.in_window -= inside;
-    count.failed += failed & inside;
-    if (wait > count.longest_wait) count.longest_wait = wait;
-    began = now;
+    MARK_END = failed;
     if (think) {
       idle(think);
-      began = ql_cycles();
+      MARK_START = 0;
     }
   }
-  return count;
 }
 
 #define EITHER_WORK(kind) \
-  case kind: return arguments.work == WORD ? repeat(kind, WORD) : repeat(kind, PAIR)
+  case kind: arguments.work == WORD ? repeat(kind, WORD) : repeat(kind, PAIR); break
 
-static tally run(void) {
+int main(void) {
   switch (arguments.kind) {
     EITHER_WORK(LINE);
     EITHER_WORK(TAS);
@@ -132,9 +121,7 @@ static tally run(void) {
     EITHER_WORK(TICKET);
     EITHER_WORK(MCS);
     EITHER_WORK(CLH);
-    case LRSC: return repeat(LRSC, WORD);
-    default: return repeat(AMO, PAIR);
+    case LRSC: repeat(LRSC, WORD); break;
+    default: repeat(AMO, PAIR);
   }
 }
-
-int main(void) { results.cores[ql_core()] = run(); }
