@@ -1,5 +1,6 @@
 """The lock as one block on Wishbone."""
 
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -7,12 +8,21 @@ import pytest
 from quantloom import Outcome, Style, WishboneLock, to_verilog
 from quantloom_sim.harness import native
 from quantloom_sim.harness.simulation import Simulation
+from quantloom_sim.locks.wishbone_cycles import wishbone_cycles
+from tests.fixtures.cycle_runs import check_cycles
 
 BLOCK = WishboneLock()
+cycles_for = cache(wishbone_cycles)
 
 
 @pytest.mark.release
-@pytest.mark.parametrize("seed", range(23))
+@pytest.mark.parametrize("seed", range(12))
+def test_every_cycle_is_as_the_model_says(seed, tmp_path):
+    check_cycles(BLOCK, *cycles_for(BLOCK.config, seed), seed, tmp_path)
+
+
+@pytest.mark.release
+@pytest.mark.parametrize("seed", [0, 22])
 def test_random_sections_commit_whole_or_say_why_not(seed, tmp_path):
     program = native.build_program(BLOCK, [Path(__file__).with_name("wishbone_traffic.cpp")])
     arguments = [100_000, seed, BLOCK.longest_wait(access_cycles=3)]

@@ -1,16 +1,12 @@
 """One LineLock against its cycle-by-cycle golden model."""
 
-from pathlib import Path
-
-import numpy as np
 import pytest
 
-from quantloom.export import ports_of, write_bundle
+from quantloom.export import write_bundle
 from quantloom.lock import LineLock, LockConfig, Op, Outcome
-from quantloom_sim.harness import native, packing
-from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.locks.cycles import lock_cycles
 from quantloom_sim.vectors.benches import cycle_bench
+from tests.fixtures.cycle_runs import check_cycles
 
 
 @pytest.mark.parametrize(
@@ -38,17 +34,7 @@ def lock():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_every_cycle_from_a_random_state(lock, seed, tmp_path):
-    inputs, expected = lock_cycles(lock.config, seed)
-    ports, cycles = {port.name: port for port in ports_of(lock)}, len(inputs["core_valid"])
-    for name, values in inputs.items():
-        packing.pack(ports[name], values, cycles).tofile(tmp_path / f"{name}.bin")
-    program = native.build_program(lock, [Path(__file__).with_name("cycles.cpp")])
-    arguments = [cycles, len(inputs), *inputs, *expected]
-    native.run_program(program, arguments, tmp_path, Simulation(seed=seed))
-    for name, wanted in expected.items():
-        raw = np.fromfile(tmp_path / f"{name}.bin", np.uint8).reshape(cycles, -1)
-        pairs = enumerate(zip(packing.unpack(ports[name], raw).tolist(), wanted, strict=True))
-        assert [cycle for cycle, (got, value) in pairs if value not in (None, got)] == [], name
+    check_cycles(lock, *lock_cycles(lock.config, seed), seed, tmp_path)
 
 
 def test_the_corner_cases_reach_every_outcome():

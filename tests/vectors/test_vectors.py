@@ -45,6 +45,20 @@ def change_a_digit(path, rng):
         [*CORE, "--target", "asic", "--reset", "async"],
         ["mac", "--modes", "int8", "--rows", "1", "--lanes", "1", "--outputs", "int8"],
         ["lock", *ASIC],
+        slow(
+            "lock", "--bus", "wishbone", "--cores", "3", "--max-cycles", "40", "--counters", *ASIC
+        ),
+        slow(
+            "lock",
+            "--bus",
+            "wishbone",
+            "--word-bytes",
+            "1",
+            "--line-bytes",
+            "1",
+            "--addr-bits",
+            "4",
+        ),
         ["gather", "--formats", "Q4_1,BISE3", "--answer", "fp16", *ASIC],
         slow("gather", "--bus-bytes", "16"),
         slow("gather", "--whole-blocks", *ASIC),

@@ -17,6 +17,7 @@ DESIGNS = {
     "decoder-q4": "decoder --formats Q4_0",
     "gather-three": "gather --formats Q4_K,IQ2_XS,TQ1_0",
     "lock": "lock",
+    "lock-wishbone": "lock --bus wishbone",
     "cluster": "cluster",
     "core": "core --preset small",
     "engine-q4-q8": "engine --preset small --formats Q4_0,Q8_0",

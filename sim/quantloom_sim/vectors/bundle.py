@@ -5,6 +5,7 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
+from quantloom.cluster import WishboneLock
 from quantloom.core import Core
 from quantloom.decode import BlockDecoder
 from quantloom.engine import Engine
@@ -21,7 +22,9 @@ from quantloom_sim.gguf.matrix import PackedMatrix
 from quantloom_sim.ops.gemm_problem import state_problem
 from quantloom_sim.vectors import core, decoder, engine, gather, lock, mac, npu
 
-_WithVectors = MacArray | BlockDecoder | Gather | BlockSampler | Core | Engine | LineLock | Npu
+_WithVectors = (
+    MacArray | BlockDecoder | Gather | BlockSampler | Core | Engine | LineLock | WishboneLock | Npu
+)
 _OWN_DATA = {
     "mac": "arrays as weights (B) and inputs (A), and a mode",
     "decoder": "a PackedMatrix as weights",
@@ -30,6 +33,7 @@ _OWN_DATA = {
     "sampler": "no data",
     "engine": "no data",
     "lock": "no data",
+    "wishbone_lock": "no data",
     "npu": "no data",
 }
 
@@ -73,7 +77,7 @@ def _corner_bench(unit: _WithVectors, top: str, seed: int) -> Bench:
             return core.core_bench(unit, top, core.corner_jobs(unit.config, seed))
         case Engine():
             return engine.engine_bench(unit, top, core.corner_jobs(unit.config.core, seed))
-        case LineLock():
+        case LineLock() | WishboneLock():
             return lock.lock_bench(unit, top, seed)
         case Npu():
             return npu.npu_bench(unit, top, seed)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from quantloom.cluster import WishboneLock
 from quantloom.core import Core, CoreConfig
 from quantloom.decode import BlockDecoder
 from quantloom.engine import Engine
@@ -58,7 +59,7 @@ def real_job(unit: Unit) -> Job | None:
             case = gather.corner_case(unit.config, each=each, blocks_of=_sample_blocks)
             bench = gather.gather_bench(unit, top, case)
             return Job("single weights of every type, in random order", bench, len(case.answers))
-        case LineLock():
+        case LineLock() | WishboneLock():
             return Job("the sections of its vectors", lock.lock_bench(unit, top), None)
         case Npu():
             model = npu.SmallModel(_NPU_WIDTH, 1, lambda _, shape: np.resize(_weights(), shape))
