@@ -122,12 +122,19 @@ def test_the_readme_repeats_the_speeds(manual):
 
 
 def test_the_locks_ratios_follow_from_its_cycles(manual):
-    page = manual["lock"]
-    cycles = {row["Lock"]: number(row["8"]) for row in page.table("Think") if row["Think"] == "0"}
-    on_cores = f"{cycles['`mcs`'] / cycles['`line`']:.1f} times"
-    line, mcs = re.search(r"(\S+) cycles a section against MCS's (\d+\.\d)", page.text).groups()
-    at_ports = f"that is {number(mcs) / number(line):.1f} times"
+    page = manual["lock-benchmark"]
+    rows = [row for row in page.table("Think") if row["Think"] == "0"]
+    cycles = {(row["Work"], row["Lock"].strip("`")): number(row["8"]) for row in rows}
+    best = min(cycles["pair", lock] for lock in ("ticket", "mcs", "clh"))
+    ratio = f"{best / cycles['pair', 'line']:.1f} times"
+    one_word = f"{cycles['word', 'line'] / cycles['word', 'lrsc'] - 1:.0%} faster"
     check(
-        missing(page, f"{on_cores} the sections")
-        + missing(manual["README"], f"{on_cores} the work", at_ports)
+        missing(page, f"{ratio} the sections", one_word)
+        + missing(manual["README"], f"{ratio} the work", one_word)
     )
+
+
+def test_the_readme_repeats_the_engine_in_cells(manual):
+    (row,) = (row for row in manual["asic"].table("mm²") if "`engine --formats Q4_0" in row["`synth`"])
+    figures = f"{row['mm²']} mm² at {number(row['MHz']):.0f} MHz", f"{row['pJ a weight']} pJ a weight"
+    check(missing(manual["README"], *figures))
