@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from amaranth.sim import Simulator
 
 from quantloom import Outcome, Style, WishboneLock, to_verilog
 from quantloom_sim.harness import native
@@ -29,6 +30,29 @@ def test_random_sections_commit_whole_or_say_why_not(seed, tmp_path):
     output = native.run_program(program, arguments, tmp_path, Simulation(seed=seed))
     counts = dict(zip(Outcome, map(int, output.split()), strict=True))
     assert min(counts.values()) > 0 and counts[Outcome.COMMITTED] > 400
+
+
+def test_a_core_that_is_alone_waits_as_long_as_the_manual_says():
+    block, waits = WishboneLock(), []
+    core, memory = block.core[0], block.memory
+
+    async def master(ctx):
+        for alias in (0, 2, 1):
+            for signal, value in ((core.cyc, 1), (core.stb, 1), (core.adr, alias << 26)):
+                ctx.set(signal, value)
+            waits.append(0)
+            while not ctx.get(core.ack):
+                answers = ctx.get(memory.stb & ~memory.ack)
+                await ctx.tick()
+                ctx.set(memory.ack, answers)
+                waits[-1] += 1
+            await ctx.tick()
+
+    simulator = Simulator(block)
+    simulator.add_clock(1e-6)
+    simulator.add_testbench(master)
+    simulator.run()
+    assert waits[::2] == [6, 4]
 
 
 def test_the_bundles_header_has_its_window(cli):

@@ -135,6 +135,11 @@ def test_the_locks_ratios_follow_from_its_cycles(manual):
 
 
 def test_the_readme_repeats_the_engine_in_cells(manual):
-    (row,) = (row for row in manual["asic"].table("mm²") if "`engine --formats Q4_0" in row["`synth`"])
-    figures = f"{row['mm²']} mm² at {number(row['MHz']):.0f} MHz", f"{row['pJ a weight']} pJ a weight"
+    (row,) = (
+        row for row in manual["asic"].table("mm²") if "`engine --formats Q4_0" in row["`synth`"]
+    )
+    figures = (
+        f"{row['mm²']} mm² at {number(row['MHz']):.0f} MHz",
+        f"{row['pJ a weight']} pJ a weight",
+    )
     check(missing(manual["README"], *figures))

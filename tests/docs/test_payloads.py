@@ -17,6 +17,7 @@ from quantloom import (
     LockConfig,
     MacArray,
     MacConfig,
+    WishboneLock,
     find_block_formats,
 )
 
@@ -41,6 +42,7 @@ UNITS = {
     "decoder": (BlockDecoder, [DecoderConfig(Q4, lanes=32)], {"byte": 8, "group": 2, "weight": 16}),
     "engine": (Core, [CoreConfig(Q4, vectors=2)], {"byte": 8, "vector": 2}),
     "lock": (LineLock, [LockConfig()], {}),
+    "wishbone-lock": (WishboneLock, [LockConfig(cores=3)], {"core": 3}),
     "cluster": (Cluster, [ClusterConfig(cores=3)], {"core": 3}),
 }
 

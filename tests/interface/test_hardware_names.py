@@ -27,6 +27,7 @@ from quantloom import (
     MacConfig,
     Npu,
     WaitQueue,
+    WishboneLock,
     write_bundle,
 )
 from quantloom.export import module_name, ports_of
@@ -48,6 +49,7 @@ UNITS = {
     "demo": lambda: Demo(DemoConfig()),
     "lock": lambda: LineLock(LockConfig(counters=True)),
     "wait_queue": lambda: WaitQueue(LockConfig()),
+    "wishbone_lock": lambda: WishboneLock(LockConfig(cores=2, counters=True)),
     "cluster": lambda: Cluster(CLUSTER),
     "cpu_cluster": lambda: CpuCluster(CLUSTER),
 }
