@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from quantloom import Engine, LineLock, LockConfig, Npu
+from quantloom import ClusterConfig, CpuCluster, Engine, Npu
 from quantloom.tools import programs
 from quantloom.tools.files import write_texts
 from quantloom.tools.simulators import icarus, verilator
@@ -81,7 +81,7 @@ def test_quoted_output(page_name, words, commands, blocks, run):
 
 @pytest.mark.release
 def test_c_compiles(c_block, tmp_path):
-    headers = {**Engine().extra_files("ql_"), **LineLock(LockConfig()).extra_files("ql_")}
+    headers = {**Engine().extra_files("ql_"), **CpuCluster(ClusterConfig()).extra_files("ql_")}
     write_texts(tmp_path, {**headers, **Npu().extra_files("ql_"), "block.c": c_block.text})
     compiler = [sys.executable, "-m", "ziglang", "cc", "-target", "riscv32-freestanding"]
     caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(tmp_path))

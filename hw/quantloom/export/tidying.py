@@ -18,6 +18,7 @@ KEPT_ATTRIBUTES = ("keep", "no_rw_check", "ram_style", "rom_style")
 _FUNCTION_INPUTS = ("a", "b", "s")
 """Yosys's names in the functions that it writes, which must hide no signal."""
 _COMPARISONS = ("$eq", "$ne", "$lt", "$le", "$gt", "$ge")
+_WORDS_A_BLOCK = 1024
 _DIGITS = frozenset("01xz")
 _SHIFTS = ("$shl", "$shr", "$sshr", "$shift")
 
@@ -41,8 +42,9 @@ def tidy_rtlil(modules: Mapping[str, Module], top: str) -> str:
 
 
 def tidy_verilog(verilog: str) -> str:
-    """Mend what only Yosys's Verilog shows: keywords as names, and cases that seem to overlap."""
+    """Mend keywords as names, cases that seem to overlap, and long `initial` blocks."""
     verilog = re.sub(r"\\(\w+) ", r"\1_ ", verilog)
+    verilog = re.sub(r"(?s)(?<=  initial begin\n).*?(?=  end\n)", _in_short_blocks, verilog)
 
     def one_hot(case: re.Match[str]) -> str:
         def select(label: re.Match[str]) -> str:
@@ -51,6 +53,13 @@ def tidy_verilog(verilog: str) -> str:
         return "case (1'b1)" + re.sub(r"\d+'b\?*1(\?*):", select, case[1])
 
     return re.sub(r"(?s)casez \(s\)(.*?endcase)", one_hot, verilog)
+
+
+def _in_short_blocks(words: re.Match[str]) -> str:
+    """Yosys's time to read a block grows with the square of its length."""
+    lines = words[0].splitlines(keepends=True)
+    starts = range(0, len(lines), _WORDS_A_BLOCK)
+    return "  end\n  initial begin\n".join("".join(lines[n : n + _WORDS_A_BLOCK]) for n in starts)
 
 
 class _TidyModule:
