@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from quantloom.errors import InputError
 
@@ -35,8 +35,6 @@ class Memory:
     """Whether a read of the word that is being written must give the old word, or may give any."""
     contents: tuple[int, ...] | None
     """A ROM's words, and None for a RAM."""
-    is_macro: bool = field(default=True, repr=False)
-    """Otherwise it is registers or logic, in the unit's main file."""
 
     @property
     def address_bits(self) -> int:
@@ -131,9 +129,13 @@ def _padding(declaration: re.Match[str], cells: list[_Cell]) -> Iterator[tuple[s
     yield declaration[0], resized + wires
 
 
-def extract_memories(rtlil: str) -> tuple[str, list[Memory]]:
-    """Replace each memory by an instance of a module that is left for the caller to write."""
-    memories = []
+def extract_memories(rtlil: str) -> tuple[str, list[Memory], list[Memory]]:
+    """Replace each memory by an instance of a module that is left for the caller to write.
+
+    Return those that a compiler can make, and then those that must be registers or logic.
+    """
+    macros: list[Memory] = []
+    others: list[Memory] = []
 
     def extract(module: re.Match[str]) -> str:
         text, cells = module[0], list(_cells(module[0]))
@@ -143,31 +145,35 @@ def extract_memories(rtlil: str) -> tuple[str, list[Memory]]:
                 text = text.replace(part, "")
             if not int(declaration[1]):
                 continue
-            for instance, memory, connections in _instances(module[1], declaration, own):
-                memories.append(memory)
+            is_macro = _is_macro(declaration, own)
+            for instance, memory, connections in _instances(module[1], declaration, own, is_macro):
+                (macros if is_macro else others).append(memory)
                 lines = [f"  cell \\{memory.module} \\{instance}"]
                 lines += [f"    connect \\{port} {net}" for port, net in connections.items()]
                 text = text.removesuffix("end") + "\n".join([*lines, "  end", "end"])
         return text
 
-    return _MODULE.sub(extract, rtlil), memories
+    return _MODULE.sub(extract, rtlil), macros, others
 
 
 def _cells(module: str) -> Iterator[_Cell]:
     return (_Cell(match[1], match[0]) for match in _CELL.finditer(module))
 
 
+def _is_macro(declaration: re.Match[str], cells: list[_Cell]) -> bool:
+    return (
+        int(declaration[1]) * int(declaration[2]) >= _FEWEST_BITS_IN_A_MACRO
+        and '\\rom_style "logic"' not in declaration[0]
+        and all(cell["CLK_ENABLE"] == "1" for cell in cells if cell.kind == "rd")
+    )
+
+
 def _instances(
-    owner: str, declaration: re.Match[str], cells: list[_Cell]
+    owner: str, declaration: re.Match[str], cells: list[_Cell], is_macro: bool
 ) -> Iterator[tuple[str, Memory, dict[str, str]]]:
-    """A compiler's memory has one read port, with a clock. For each more, there is a copy."""
+    """A compiler's memory has one read port. For each more, there is a copy."""
     bits, words, name = int(declaration[1]), int(declaration[2]), declaration[3]
     reads = [cell for cell in cells if cell.kind == "rd"]
-    is_macro = (
-        bits * words >= _FEWEST_BITS_IN_A_MACRO
-        and '\\rom_style "logic"' not in declaration[0]
-        and all(read["CLK_ENABLE"] == "1" for read in reads)
-    )
     # A FIFO never reads the word that it is writing.
     collides = "no_rw_check" not in declaration[0] and name != _FIFO_MEMORY
     copies = [[read] for read in reads] if is_macro else [reads]
@@ -175,7 +181,7 @@ def _instances(
         instance = re.sub(r"\W", "_", name) + (f"_copy{number}" if len(copies) > 1 else "")
         ports = [cell for cell in cells if cell.kind != "rd"] + own
         memory, connections = _describe(f"{owner}__{instance}", words, bits, ports, collides)
-        yield instance, replace(memory, is_macro=is_macro), connections
+        yield instance, memory, connections
 
 
 def _describe(

@@ -22,6 +22,7 @@ from quantloom.export.memories import (
     with_roms_of_whole_blocks,
     without_zero_filled_rams,
 )
+from quantloom.export.memory_modules import memory_verilog
 from quantloom.export.ports import CLOCK, LOW_RESET, RESET, SCAN_ENABLE, member_name, ports_of
 from quantloom.export.pruning import ignored_inputs, prune
 from quantloom.export.style import Style
@@ -44,7 +45,7 @@ _NOISE = (
 
 @dataclasses.dataclass(frozen=True)
 class Netlist:
-    """Modules with one port for each signature member, and the memories that they leave out."""
+    """Modules with one port for each signature member, and the macros that they leave out."""
 
     verilog: str
     memories: tuple[Memory, ...]
@@ -90,15 +91,16 @@ def _to_netlist(rtlil: str, name: str, style: Style) -> Netlist:
     if style.resets_low:
         rtlil = _with_low_reset(rtlil)
     if style.target == "asic":
-        rtlil, memories = extract_memories(rtlil)
+        rtlil, macros, others = extract_memories(rtlil)
     else:
-        rtlil, memories = with_roms_of_whole_blocks(rtlil), []
+        rtlil, macros, others = with_roms_of_whole_blocks(rtlil), [], []
 
     modules = prune(json.loads(_yosys(_LOWER, rtlil, "unit.json"))["modules"], name)
     ignored = ignored_inputs(modules[name])
     verilog = tidy_verilog(_yosys(_WRITE, tidy_rtlil(modules, name), "unit.v"))
     verilog = re.sub(rf"(?m)^ *({'|'.join(_NOISE)})\n", "", verilog)
-    return Netlist(verilog, tuple(memories), ignored)
+    in_logic = (memory_verilog(memory, is_macro=False) for memory in others)
+    return Netlist("\n".join([verilog, *in_logic]), tuple(macros), ignored)
 
 
 def _yosys(script: str, rtlil: str, result: str) -> str:

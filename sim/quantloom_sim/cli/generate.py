@@ -1,6 +1,7 @@
 """`quantloom generate`."""
 
 import argparse
+import dataclasses
 from pathlib import Path
 
 from quantloom.export import Bundle, write_bundle
@@ -25,8 +26,7 @@ def run(args: argparse.Namespace) -> Report:
 def bundle_report(bundle: Bundle, folder: Path) -> Report:
     """List what was written."""
     memories = [
-        {key: value for key, value in vars(each).items() if key != "is_macro"}
-        | {"contents": each.contents and f"{each.module}.hex"}
+        {**dataclasses.asdict(each), "contents": each.contents and f"{each.module}.hex"}
         for each in bundle.memories
     ]
     lines = [f"Wrote {bundle.top} to {printable(str(folder))}:"]
