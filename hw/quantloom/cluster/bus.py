@@ -15,8 +15,8 @@ from quantloom.lock import LockConfig
 CTI_INCREMENTING, CTI_END_OF_BURST = 0b010, 0b111
 
 
-class Wishbone(Protocol):
-    """Wishbone B4 in classic cycles, tagged as linear bursts. `adr` counts words."""
+class Classic(Protocol):
+    """Wishbone B4 in classic cycles. `adr` counts words."""
 
     cyc: Signal
     stb: Signal
@@ -24,10 +24,15 @@ class Wishbone(Protocol):
     adr: Signal
     sel: Signal
     dat_w: Signal
-    cti: Signal
-    bte: Signal
     dat_r: Signal
     ack: Signal
+
+
+class Wishbone(Classic, Protocol):
+    """The same, tagged as linear bursts."""
+
+    cti: Signal
+    bte: Signal
 
 
 def classic_members(config: LockConfig, more_address_bits: int = 0) -> dict[str, wiring.Member]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from amaranth.utils import exact_log2
 
-from quantloom.errors import require_one_of, require_range
+from quantloom.errors import InputError, require_one_of, require_range
 from quantloom.lock import LockConfig
 
 FEWEST_CORES, MOST_CORES = 2, 16
@@ -36,6 +36,8 @@ class ClusterConfig(LockConfig):
         require_range("cores", self.cores, FEWEST_CORES, MOST_CORES)
         require_one_of("sets", self.sets, SET_COUNTS)
         require_one_of("ways", self.ways, WAY_COUNTS)
+        if not isinstance(self.reservations, bool):
+            raise InputError(f"reservations must be True or False, not {self.reservations!r}")
         super().__post_init__()
         index_bits = self.offset_bits + exact_log2(self.sets)
         require_range("addr_bits", self.addr_bits, index_bits + 1, 64)

@@ -1,14 +1,13 @@
 """The line lock as one block between cores and a memory that they share, with no cache."""
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
 
 from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import enum, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
-from quantloom.cluster.bus import classic_members, next_in_turn, select
+from quantloom.cluster.bus import Classic, classic_members, next_in_turn, select
 from quantloom.cluster.cluster import Counters, counter_members, show_counters
 from quantloom.cluster.config import FEWEST_CORES, MOST_CORES
 from quantloom.errors import require_range
@@ -22,19 +21,6 @@ WINDOW_BITS = 28
 TURN_CYCLES = 3
 """An access's cycles if memory answers at once: it is shown, judged and done."""
 _ALIAS_BITS = 2
-
-
-class Classic(Protocol):
-    """Wishbone B4 in classic cycles. `adr` counts words."""
-
-    cyc: Signal
-    stb: Signal
-    we: Signal
-    adr: Signal
-    sel: Signal
-    dat_w: Signal
-    dat_r: Signal
-    ack: Signal
 
 
 class Phase(enum.IntEnum, shape=2):

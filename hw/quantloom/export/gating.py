@@ -1,9 +1,13 @@
 """One gate that stops a unit's clock while it has nothing to do."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from amaranth import Cat, Instance, Module, Signal, Value
+from amaranth import Cat, ClockDomain, Fragment, Instance, Module, Signal
+
+from quantloom.errors import InputError
+from quantloom.export.ports import SCAN_ENABLE
+from quantloom.lib.asic import FREE_DOMAIN, Asic
+from quantloom.lib.unit import Unit
 
 _SETTLING_CYCLES = 255
 """Longer than any pipeline, so that what the last sign of work set going has come to rest."""
@@ -32,15 +36,18 @@ endmodule
 """
 
 
-def clock_control(
-    module: str, free: Any, gated: Any, scan_enable: Value, wakes: Value, at_work: Sequence[Value]
-) -> Module:
-    """Drive the clock of the domain `gated` from that of `free`. The two share their reset."""
-    m = Module()
+def add_clock_gate(fragment: Any, gated: Any, module: str, unit: Unit, platform: Asic) -> Signal:
+    """Put the gate between the domain `gated` and its clock. Return the scan enable."""
+    if (wakes := unit.waker()) is None:
+        raise InputError(f"the {unit.name} must see every clock edge, so it cannot be gated")
+    free: Any = ClockDomain(FREE_DOMAIN, async_reset=gated.async_reset)
+    free.clk, free.rst, gated.clk = gated.clk, gated.rst, Signal(name="gated_clk")
+
+    m, scan_enable = Module(), Signal(name=SCAN_ENABLE)
     # It stops at -1, together with its own clock.
     cycles_left = Signal(range(-1, _SETTLING_CYCLES + 1), init=_SETTLING_CYCLES)
     awake = ~cycles_left[-1]
-    with m.If(Cat(wakes, *at_work).any()):
+    with m.If(Cat(wakes, *platform.at_work).any()):
         m.d.sync += cycles_left.eq(_SETTLING_CYCLES)
     with m.Elif(awake):
         m.d.sync += cycles_left.eq(cycles_left - 1)
@@ -48,4 +55,6 @@ def clock_control(
     m.submodules.gate = Instance(
         module, i_clk=free.clk, i_enable=enable, i_scan_enable=scan_enable, o_gated_clk=gated.clk
     )
-    return m
+    fragment.add_domains(free)
+    fragment.add_subfragment(Fragment.get(m, platform), "clock")  # type: ignore[no-untyped-call]
+    return scan_enable

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from amaranth import ClockDomain, Fragment, Signal, Value
+from amaranth import ClockDomain, Fragment, Value
 from amaranth.back.rtlil import convert  # type: ignore[import-untyped]
 from amaranth.hdl._ir import PortDirection
 
 from quantloom.errors import InputError
-from quantloom.export.gating import clock_control, gate_module
+from quantloom.export.gating import add_clock_gate, gate_module
 from quantloom.export.memories import (
     Memory,
     extract_memories,
@@ -27,7 +27,7 @@ from quantloom.export.ports import CLOCK, LOW_RESET, RESET, SCAN_ENABLE, member_
 from quantloom.export.pruning import ignored_inputs, prune
 from quantloom.export.style import Style
 from quantloom.export.tidying import KEPT_ATTRIBUTES, tidy_rtlil, tidy_verilog
-from quantloom.lib.asic import FREE_DOMAIN, Asic
+from quantloom.lib.asic import Asic
 from quantloom.lib.unit import Unit
 from quantloom.tools.cache import cached_folder
 from quantloom.tools.disk import scratch_folder
@@ -97,7 +97,7 @@ def _to_netlist(rtlil: str, name: str, style: Style) -> Netlist:
 
     modules = prune(json.loads(_yosys(_LOWER, rtlil, "unit.json"))["modules"], name)
     ignored = ignored_inputs(modules[name])
-    verilog = tidy_verilog(_yosys(_WRITE, tidy_rtlil(modules, name), "unit.v"))
+    verilog = tidy_verilog(_yosys(_WRITE, tidy_rtlil(modules, name, rtlil), "unit.v"))
     verilog = re.sub(rf"(?m)^ *({'|'.join(_NOISE)})\n", "", verilog)
     in_logic = (memory_verilog(memory, is_macro=False) for memory in others)
     return Netlist("\n".join([verilog, *in_logic]), tuple(macros), ignored)
@@ -119,19 +119,8 @@ def to_rtlil(unit: Unit, name: str, style: Style) -> str:
     common = {CLOCK: domain.clk, RESET: domain.rst}
     fragment.add_domains(domain)
     if platform and platform.gates_clock:
-        if (waker := unit.waker()) is None:
-            raise InputError(f"the {unit.name} must see every clock edge, so it cannot be gated")
-        free: Any = ClockDomain(FREE_DOMAIN, async_reset=domain.async_reset)
-        free.clk, free.rst, domain.clk = domain.clk, domain.rst, Signal(name="gated_clk")
-        common[SCAN_ENABLE] = scan_enable = Signal(name=SCAN_ENABLE)
-        control = clock_control(
-            gate_module(name), free, domain, scan_enable, waker, platform.at_work
-        )
-        fragment.add_domains(free)
-        fragment.add_subfragment(Fragment.get(control, platform), "clock")  # type: ignore[no-untyped-call]
-    directions = {
-        p.member: p.is_input for p in ports_of(unit, dataclasses.replace(style, reset="sync"))
-    }
+        common[SCAN_ENABLE] = add_clock_gate(fragment, domain, gate_module(name), unit, platform)
+    directions = dict.fromkeys(common, True) | {p.member: p.is_input for p in ports_of(unit)}
     members = common | {
         member_name(path): Value.cast(value) for path, _, value in unit.signature.flatten(unit)
     }

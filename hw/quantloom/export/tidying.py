@@ -23,9 +23,10 @@ _DIGITS = frozenset("01xz")
 _SHIFTS = ("$shl", "$shr", "$sshr", "$shift")
 
 
-def tidy_rtlil(modules: Mapping[str, Module], top: str) -> str:
+def tidy_rtlil(modules: Mapping[str, Module], top: str, original: str) -> str:
     """Return the modules as RTLIL. The ports of `top` keep their names."""
     lines: list[str] = []
+    parameters = _instances_parameters(original)
 
     def add(name: str, instance: str) -> dict[str, str]:
         module = _TidyModule(modules[name], instance, is_top=name == top)
@@ -33,7 +34,7 @@ def tidy_rtlil(modules: Mapping[str, Module], top: str) -> str:
         for key, cell in modules[name]["cells"].items():
             own = module.cell_name(key, cell)
             inner = add(cell["type"], own[1:]) if cell["type"] in modules else None
-            body += module.cell(own, cell, inner)
+            body += module.cell(own, cell, inner, parameters.get((name, key)))
         lines.extend([f"module \\{name}", *module.wires, *body, *module.connections(), "end"])
         return module.ports
 
@@ -41,9 +42,26 @@ def tidy_rtlil(modules: Mapping[str, Module], top: str) -> str:
     return "\n".join([*lines, ""])
 
 
+def _instances_parameters(rtlil: str) -> dict[tuple[str, str], list[str]]:
+    """By module and instance. JSON does not say which are signed or real."""
+    return {
+        (module, instance): lines.splitlines()
+        for module, body in re.findall(r"(?ms)^module \\(\S+)\n(.*?)^end$", rtlil)
+        for instance, lines in re.findall(
+            r"(?m)^ *cell \\\S+ \\(\S+)\n((?: *parameter .*\n)+)", body
+        )
+    }
+
+
 def tidy_verilog(verilog: str) -> str:
     """Mend keywords as names, cases that seem to overlap, and long `initial` blocks."""
-    verilog = re.sub(r"\\(\w+) ", r"\1_ ", verilog)
+    own_ports = set(re.findall(r"(?m)^ *(?:input|output) .*\\(\w+) ;", verilog))
+
+    def unescaped(name: re.Match[str]) -> str:
+        is_foreign = name[1] == "." and name[2] not in own_ports
+        return name[0] if is_foreign else f"{name[1]}{name[2]}_ "
+
+    verilog = re.sub(r"(\.?)\\(\w+) ", unescaped, verilog)
     verilog = re.sub(r"(?s)(?<=  initial begin\n).*?(?=  end\n)", _in_short_blocks, verilog)
 
     def one_hot(case: re.Match[str]) -> str:
@@ -175,9 +193,13 @@ class _TidyModule:
         return f"\\{self._plain(name)}"
 
     def cell(
-        self, name: str, cell: Mapping[str, Any], ports: Mapping[str, str] | None
+        self,
+        name: str,
+        cell: Mapping[str, Any],
+        ports: Mapping[str, str] | None,
+        given: list[str] | None,
     ) -> list[str]:
-        """Return a cell's lines. `ports` renames an inner module's."""
+        """Return a cell's lines. An instance may have renamed `ports` and `given` parameters."""
         kind, parameters = re.sub(r"^(?!\$)", r"\\", cell["type"]), cell["parameters"]
         if _is_memory(cell):
             parameters = parameters | {"MEMID": name}
@@ -185,7 +207,7 @@ class _TidyModule:
         return [
             *_attributes(cell["attributes"]),
             f"cell {kind} {name}",
-            *(f"parameter \\{key} {_constant(value)}" for key, value in parameters.items()),
+            *(given or (f"parameter \\{key} {_constant(x)}" for key, x in parameters.items())),
             *(
                 f"connect \\{new} {self._spelled(cell['connections'][p])}"
                 for p, new in ports.items()

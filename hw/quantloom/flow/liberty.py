@@ -13,7 +13,7 @@ from quantloom.errors import InputError
 
 _COMMENT = re.compile(r"(?s)/\*.*?\*/|\\\s*?\n")
 _STATEMENT = re.compile(r'(\w+)\s*(?::\s*("[^"]*"|[^;\n]*)|\(((?:"[^"]*"|[^)"])*)\)\s*(\{)?)|\}')
-_NUMBER = re.compile(r"[-+]?[\d.]+(?:[eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15}
 
 
@@ -32,7 +32,9 @@ class Group:
 
     def number(self, name: str) -> float:
         """Return an attribute, or zero if it has none."""
-        return float(self.values.get(name, 0))
+        if not _NUMBER.fullmatch(text := self.values.get(name, "0")):
+            raise InputError(f"`{name}` of {self.kind} {self.name!r} is no number: {text!r}")
+        return float(text)
 
     def numbers(self, name: str) -> list[float]:
         """Return an attribute that is a list."""
@@ -69,9 +71,16 @@ class Library:
         load, name = min(found)
         return name, load * self.farads / 1e-15
 
+    @property
+    def has_energies(self) -> bool:
+        """Some files are for timing alone."""
+        return any(pin.all("internal_power") for c in self.cells.values() for pin in c.all("pin"))
+
     @cached_property
     def volts(self) -> float:
         """The supply."""
+        if not self._top.number("nom_voltage"):
+            raise InputError(f"the library {self.name!r} has no `nom_voltage`")
         return self._top.number("nom_voltage") * self._unit("voltage_unit", "V")
 
     @cached_property
@@ -81,7 +90,8 @@ class Library:
 
     def leakage_watts(self, cell: str) -> float:
         """Return a cell's leakage."""
-        return self.cells[cell].number("cell_leakage_power") * self._unit("leakage_power_unit", "W")
+        leakage = self.cells[cell].number("cell_leakage_power")
+        return leakage and leakage * self._unit("leakage_power_unit", "W")
 
     def slew(self, pin: Group, load: float) -> float:
         """Return how long an output takes to change, after a sharp edge at an input."""

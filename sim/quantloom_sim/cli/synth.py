@@ -114,7 +114,7 @@ def _cells(unit: Unit, liberty: Path, style: Style) -> Report:
         ]
     parts = [table(rows, headers) for headers, rows in tables.items() if rows]
     note = "An estimate of the logic alone: no wires, clock tree, memories or glitches."
-    note += "" if energy else "\nIt has no energy, since the sample has no job for this unit."
+    note += "" if energy else "\nIt has no energy: the library has no tables, or this unit no job."
     text = "\n\n".join([*parts, f"{note}\nNetlist: {result.netlist}"])
     data = {**dataclasses.asdict(result), "energy": energy and dataclasses.asdict(energy)}
     return Report({**data, "estimate": True}, text)

@@ -35,11 +35,11 @@ _MAC_DEPTH, _NPU_WIDTH, _REQUESTS = 256, 128, 512
 def estimate_energy(
     unit: Unit, liberty: Path | str, reset: str = "sync", clock_gating: bool = False
 ) -> Energy | None:
-    """Map the unit as `map_to_cells` does, and run its job. None if it has no such job."""
-    mapped, job = map_to_cells(unit, liberty, reset, clock_gating), real_job(unit)
-    if job is None:
+    """Map the unit as `map_to_cells` does, and run its job. None without a job or energies."""
+    library, mapped = Library(liberty), map_to_cells(unit, liberty, reset, clock_gating)
+    if not library.has_energies or (job := real_job(unit)) is None:
         return None
-    return job_energy(unit, Style("asic", reset, clock_gating), Library(liberty), mapped, job)
+    return job_energy(unit, Style("asic", reset, clock_gating), library, mapped, job)
 
 
 def real_job(unit: Unit) -> Job | None:

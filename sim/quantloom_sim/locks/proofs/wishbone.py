@@ -6,8 +6,8 @@ from typing import ClassVar
 from amaranth import Cat, Mux, Signal, Value
 from amaranth.utils import exact_log2
 
-from quantloom.cluster.bus import select
-from quantloom.cluster.wishbone_lock import TURN_CYCLES, Classic, Phase, Slave, WishboneLock
+from quantloom.cluster.bus import Classic, select
+from quantloom.cluster.wishbone_lock import TURN_CYCLES, Phase, Slave, WishboneLock
 from quantloom.lock import LockConfig, Op
 from quantloom_sim.locks.proofs import queue, section
 from quantloom_sim.locks.proofs.model import Model, implies, ones
