@@ -16,7 +16,7 @@ def test_at_eight_cores_the_line_lock_beats_the_fair_software_locks(cli, tmp_pat
     for figure in ("cycles_per_section", "longest_wait"):
         assert min(rival[figure] for rival in fair) >= 1.8 * line[figure]
     assert line["cycles_per_section"] < 21.1 and line["failed_attempts"] == 0
-    assert all(runs[lock, 8, 0]["failed_attempts"] > 0 for lock in ("tas", "ttas"))
+    assert all(runs[lock, 8, 200]["failed_attempts"] > 0 for lock in ("tas", "ttas"))
     assert {lock for (lock, _, _), run in runs.items() if run["work"] == "word"} == {"lrsc"}
     assert line["bus_transactions_per_section"] <= 2
     assert line["jain"] >= 0.99

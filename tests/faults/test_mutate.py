@@ -21,7 +21,7 @@ def run_python(*words):
 
 @pytest.mark.parametrize(
     ("caught", "equivalent", "missed", "passes"),
-    [(19, 0, 1, True), (18, 30, 1, False), (0, 5, 0, False)],
+    [(49, 0, 1, True), (48, 30, 1, False), (0, 5, 0, False)],
 )
 def test_equivalent_faults_do_not_count_as_caught(caught, equivalent, missed, passes, capsys):
     fault = Fault(7, "", "held_line: dff Q[3] inv")

@@ -9,7 +9,7 @@ MARKS = "<!-- bench area -->{0}old{0}| lock | 1 |{0}| core | 2 |{0}<!-- end of b
 
 
 def test_every_unit_and_preset_is_in_the_table():
-    assert {build_design(name).name for name in DESIGNS} == set(UNITS)
+    assert {build_design(name).name for name in DESIGNS} == {*UNITS, "wishbone_lock"}
     assert {"engine --preset small", "engine --preset full"} <= set(DESIGNS.values())
 
 

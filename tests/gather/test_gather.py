@@ -127,8 +127,11 @@ def test_a_format_that_is_not_built_in_reads_nothing_and_gives_nan():
 def test_addresses_are_right_far_into_a_large_tensor():
     rng = np.random.default_rng(0)
     for format in (far_apart, bits, *THREE.formats):
-        row, length = rng.integers(1 << 15, size=50), rng.integers(1 << 16, size=50)
-        column, size = rng.integers(length + 1), format.bytes
+        # Up to the end of the address space, at both ends of blocks, where a quotient errs first.
+        size, length = format.bytes, rng.integers(1 << 17, 1 << 18, size=600)
+        blocks = rng.integers(min(2**32 // size, 2**37 // format.weights), size=len(length))
+        places = rng.choice([0, format.weights - 1, *rng.integers(format.weights, size=2)], 600)
+        row, column = np.divmod(blocks * format.weights + places, length)
         block, index = np.divmod(row * length + column, format.weights)
         # The base wraps around, so that the block lies at address 0.
         asked = {"format": format.code, "base": -block * size % 2**32, "row_length": length}
