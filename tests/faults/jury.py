@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from quantloom.errors import CheckFailed
+from quantloom.errors import CheckFailed, InputError
 from tests.faults.substitute import OtherDesign, Substitute
 
-_VERDICTS = (AssertionError, CheckFailed, pytest.fail.Exception)
-"""Any other exception, such as that of a killed simulator, says nothing of the design."""
+_VERDICTS = (AssertionError, CheckFailed, InputError, pytest.fail.Exception)
+"""A host refuses hardware that describes itself wrongly.
+
+Any other exception, such as that of a killed simulator, says nothing of the design.
+"""
 
 
 class Jury:

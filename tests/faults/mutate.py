@@ -44,6 +44,7 @@ def score_unit(target: Target, count: int, seed: int) -> Score:
     jury.sit(target.test_files, try_faults)
     equivalent = prove_equivalent(target.unit, planting.original, survivors)
     missed = [fault for fault in survivors if fault not in equivalent]
+    print(f"{target.unit.name} missed: {', '.join(map(str, missed)) or 'none'}", file=sys.stderr)
     return Score(target.unit.name, len(jury.seconds), caught, equivalent, missed)
 
 
