@@ -26,7 +26,7 @@ _YOSYS = conda.Package("Yosys with ABC", ("yosys=0.69",), "run this once with a 
 def prove_equivalent(unit: Unit, original: Path, faults: Sequence[Fault]) -> list[Fault]:
     """Return those that no inputs can show at an output, from any power-up state and one reset.
 
-    A payload counts only while its `valid` is high. A proof that runs out of time is none.
+    A payload counts only while its handshake is high. A proof that runs out of time is none.
     """
     # The check has one clock for all registers, so it would not see a fault on a clock pin.
     candidates = [fault for fault in faults if not re.search(r"-port \w*CLK ", fault.command)]
@@ -102,8 +102,8 @@ def _watched(unit: Unit) -> str:
 
 
 def _guards(port: Port, outputs: Sequence[Port]) -> list[str]:
-    """The `valid` of the stream or AXI channel whose payload the port is, if there is one."""
-    if port.name.endswith(("valid", "ready")):
+    """The `valid`, or Wishbone's `stb` or `ack`, whose payload the port is, if there is one."""
+    if port.name.endswith(("valid", "ready", "cyc", "stb", "ack")):
         return []
-    valids = [each.name for each in outputs if each.name.endswith("valid")]
-    return [name for name in valids if port.name.startswith(name.removesuffix("valid"))]
+    handshakes = (re.fullmatch(r"(\w*)(valid|stb|ack)", each.name) for each in outputs)
+    return [each[0] for each in handshakes if each and port.name.startswith(each[1])]

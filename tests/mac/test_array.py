@@ -195,3 +195,14 @@ def test_a_sparse_product_equals_the_dense_one_even_for_infinity(gemm):
     result = gemm(a, b, "e5m2", sparse=True, config=config, simulation=Simulation("icarus"))
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(result.values, (a[:, :, None] * b).sum(axis=1))
+
+
+@pytest.mark.parametrize("mode", ["fp16", "bf16", "e5m2"])
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_a_special_value_counts_in_every_lane_of_every_cell(gemm, full, mode, special):
+    operand = np.ones((4, 2))
+    operand[range(4), [0, 0, 1, 1]] = special
+    for a, b in ((operand, np.ones((2, 4))), (np.ones((4, 2)), operand.T)):
+        result = gemm(a, b, mode, config=full)
+        np.testing.assert_array_equal(result.values, np.full((4, 4), special))
+        assert result.mismatches == 0

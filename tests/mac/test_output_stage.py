@@ -47,6 +47,13 @@ def test_int8_rounds_to_even_and_saturates(gemm, full, simulator):
     assert result.flag_bits.tolist() == [0] * len(cases) + [2] * len(saturating) + [4]
 
 
+def test_every_bit_of_a_scale_can_decide_a_tie_of_int8(gemm, full, rng):
+    scales = np.ldexp(rng.uniform(1, 2, 4000), rng.integers(-20, 20, 4000)).astype(np.float32)
+    values = ((rng.integers(-127, 127, 4000) + 0.5) / scales).astype(np.float32)
+    result = through(gemm, full, values, output="int8", scale=scales)
+    np.testing.assert_array_equal(result.values, np.rint(values * scales))
+
+
 def test_scales_are_float32_products_for_each_column(gemm, full, rng):
     sums = rng.integers(-(2**31), 2**31, 20000) >> rng.integers(31, size=20000)
     # Past 16 the gate is one, so the product itself comes out.

@@ -65,6 +65,9 @@ class _Host:
             for length in (limit - 1, limit) if limit <= _LONGEST_PAUSE else ():
                 self._lock()
                 for _ in range(length):
+                    # Cycles in which nothing retires must leave the count alone.
+                    for _ in range(retired * self._random.randrange(3)):
+                        self._cycle()
                     self._cycle(retired=retired)
                 self._request("unlock")
 
