@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from quantloom.bus.registers import Access
 from quantloom.core import MAX_ROWS
 from quantloom.engine import EngineConfig
 from quantloom.formats import BF16, F16, block_formats, find_format
-from quantloom_sim.device.engine import SimulatedEngine
+from quantloom_sim.device.engine import SimulatedEngine, engine_for
 from quantloom_sim.device.engine_job import MemoryImage
+from quantloom_sim.device.simulated_device import SimulatedDevice
 from quantloom_sim.harness.compare import compare
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.matmul_operands import golden_matmul
@@ -104,6 +106,25 @@ def test_each_lane_raises_its_own_flags(weight, x):
     """The engine ORs the flags of a job, so each job here has one product that is not zero."""
     for lane in np.eye(CORE.float_lanes, dtype=bool):
         check(BF16, *(bfloats([np.where(lane, value, 0)]) for value in (weight, x)))
+
+
+def test_each_lane_places_a_product_of_every_exponent():
+    exponents = np.arange(-133, 128)
+    for lane in np.eye(CORE.float_lanes, dtype=bool):
+        weights = np.where(lane, 255 / 128 * 2.0 ** exponents[:, None], 0)
+        inputs = np.where(lane, 255 / 128 * 2.0 ** np.array([[-126], [-3], [126]]), 0)
+        check(BF16, bfloats(weights), bfloats(inputs))
+
+
+def test_every_register_keeps_any_word():
+    engine, rng = engine_for(CONFIG), np.random.default_rng(0)
+    kept = [each for each in engine.registers.values() if each.access == Access.READ_WRITE]
+    with SimulatedDevice(engine) as device:
+        for words in rng.integers(2**32, size=(12, len(kept))).tolist():
+            for register, word in zip(kept, words, strict=True):
+                device.write_register(register.offset, word)
+            wanted = [word % 2**each.width for each, word in zip(kept, words, strict=True)]
+            assert [device.read_register(each.offset) for each in kept] == wanted
 
 
 @pytest.mark.parametrize("x", [0, 2.0**-24, np.inf, np.nan])

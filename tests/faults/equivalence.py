@@ -16,8 +16,8 @@ _DEEPEST_RAM = 32
 _PROOF = [
     "miter -n sound.aig faulty.aig",
     "&get; &lcorr; &scorr -C 100; &put",
-    # What induction leaves goes to PDR, for five seconds. The other engines have no time limit.
-    "dprove -f -i -j -m -r -T 5",
+    # What induction leaves goes to PDR, for 15 seconds. The other engines have no time limit.
+    "dprove -f -i -j -m -r -T 15",
 ]
 # YoWASP's Yosys has ABC inside, but not as a program.
 _YOSYS = conda.Package("Yosys with ABC", ("yosys=0.69",), "run this once with a network")

@@ -37,7 +37,7 @@ def targets() -> dict[str, Target]:
         Engine(EngineConfig()): "engine/test_engine.py engine/test_extremes.py",
         WishboneLock(): "cluster/test_wishbone_lock.py",
         Gather(EVERY): "gather/test_gather.py",
-        Npu(PLAIN): "npu/test_tokens.py",
+        Npu(PLAIN): "npu/test_tokens.py npu/test_driver.py",
     }
     return {
         unit.name: Target(unit, [_TESTS / name for name in names.split()])

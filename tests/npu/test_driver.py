@@ -15,6 +15,7 @@ from quantloom_sim.harness import native
 from quantloom_sim.llm.runners import golden_model
 from tests.fixtures.random_models import Shape, write_model
 from tests.marks import slow
+from tests.npu.test_tokens import PLAIN
 
 CONFIG = NpuConfig(CoreConfig(find_formats("Q8_0"), buffer_bytes=512), addr_bits=18)
 SHAPE = Shape("llama", 1, 32, 32, 2, 1, 16, 20, 4, ("Q8_0",))
@@ -22,8 +23,12 @@ SHAPE = Shape("llama", 1, 32, 32, 2, 1, 16, 20, 4, ("Q8_0",))
 
 @pytest.fixture(scope="module")
 def play(tmp_path_factory):
-    folder, npu = tmp_path_factory.mktemp("npu"), npu_for(CONFIG)
-    program = compile_model(open_model(write_model(folder / "model.gguf", SHAPE)), CONFIG)
+    return player(tmp_path_factory.mktemp("npu"), CONFIG)
+
+
+def player(folder, config):
+    npu = npu_for(config)
+    program = compile_model(open_model(write_model(folder / "model.gguf", SHAPE)), config)
     golden_model(program.network).logits([1, 2]).tofile(folder / "logits.bin")
     write_program(program, folder)
     texts = {name: text for name, text in npu.extra_files("ql_").items() if name[-2:] in ".c.h"}
@@ -50,6 +55,11 @@ def play(tmp_path_factory):
 )
 def test_scenario(play, scenario, stall):
     assert "finished" in play(scenario, stall)
+
+
+@pytest.mark.release
+def test_bus_errors_on_the_npu_that_runs_the_models(tmp_path):
+    assert "finished" in player(tmp_path, PLAIN)("bus_errors", 0.3)
 
 
 def test_the_driver_is_freestanding_c99_under_any_prefix(tmp_path):

@@ -1,6 +1,6 @@
 // The C driver against the RTL. test_driver.py writes the files and names the scenario.
 //
-// Arguments: scenario stall. All of the address space can be read, and only the work
+// Arguments: scenario stall. All that 18 address bits reach can be read, and only the work
 // area written. logits.bin holds the golden model's for the tokens 1 and 2.
 #include <cstring>
 #include <map>
@@ -17,7 +17,7 @@ namespace {
 
 // None of them starts on a burst's boundary.
 constexpr uint64_t kModel = 0x1008, kProgram = 0x10FF8, kWork = 0x20018;
-constexpr uint64_t kSpace = uint64_t{1} << QL_NPU_ADDR_BITS, kNoFault = ~uint64_t{0};
+constexpr uint64_t kSpace = 1 << 18, kNoFault = ~uint64_t{0};
 
 BusBench *bench;
 ql_npu npu = {};

@@ -80,7 +80,7 @@ def axi_bench(top: str, summary: str, script: Script, image: bytes, bus: int, fi
     if (!m_axi_rvalid || m_axi_rready) answers <= !pauses(8);
     if (m_axi_arvalid && m_axi_arready) begin
       read_at <= m_axi_araddr / {bus};
-      reads_left <= m_axi_arlen + 1;
+      reads_left <= {{24'b0, m_axi_arlen}} + 1;
     end else if (m_axi_rvalid && m_axi_rready) begin
       read_at <= read_at + 1;
       reads_left <= reads_left - 1;

@@ -39,7 +39,7 @@ class BusBench {
 
   void reset() {
     top_.s_axil_awvalid = top_.s_axil_wvalid = top_.s_axil_arvalid = 0;
-    top_.s_axil_bready = top_.s_axil_rready = 1;
+    top_.s_axil_bready = 1, top_.s_axil_rready = 0;
     memory.reset();
     dut_.reset();
     irq_ = false;
@@ -72,12 +72,14 @@ class BusBench {
 
   uint32_t read(uint32_t offset) {
     uint32_t value = 0;
+    if (top_.s_axil_rvalid) throw Fault("a register was given that nobody read");
     top_.s_axil_araddr = offset, top_.s_axil_arvalid = 1;
     until([&] { return top_.s_axil_arready; });
-    top_.s_axil_arvalid = top_.s_axil_rready = 0;
+    top_.s_axil_arvalid = 0;
     if (stalls_) idle(now % 3);  // The answer must keep until it is taken.
     top_.s_axil_rready = 1;
     until([&] { return value = top_.s_axil_rdata, top_.s_axil_rvalid; });
+    top_.s_axil_rready = 0;
     return value;
   }
 };

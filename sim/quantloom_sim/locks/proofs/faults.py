@@ -133,7 +133,7 @@ WISHBONE_FAULTS: dict[str, Fault[WishboneModel]] = {
     "one_answer": Fault("a cycle gets the answer of one that was given up", _answers_anyway, 8),
     "reaches_memory": Fault("memory is given every byte of a word", _stores_whole_words, 6),
     "one_holder": Fault(_NEVER_WAITS, lambda model: _never_waits(model.block.locks[0]), 12),
-    "hold_limit": Fault(_ENDLESS, lambda model: _endless(model.block.locks[0]), 14),
+    "hold_limit": Fault(_ENDLESS, lambda model: _endless(model.block.locks[0]), 22),
     "whole_section": Fault(
         _HALF_PUBLISHED, lambda model: _half_published(model.block.locks[0]), 22
     ),
