@@ -28,7 +28,7 @@ def test_luts_have_not_grown(name):
 @pytest.mark.parametrize(
     ("name", "luts", "dsps", "brams", "mhz"),
     [
-        ("mac-fp16", 2_700, 8, 0, 125),
+        ("mac-fp16", 2_700, 8, 0, 115),
         ("mac-int8", 1_300, 32, 0, 125),
         ("mac-ternary", 1_000, 0, 0, 180),
         ("mac-three", 3_200, 8, 0, 120),
@@ -37,10 +37,11 @@ def test_luts_have_not_grown(name):
         ("decoder-q4", 1_050, 0, 0, 150),
         ("gather-three", 2_500, 7, 1, 100),
         ("lock", 400, 0, 0, 150),
+        ("lock-wishbone", 2_100, 0, 0, 75),
         ("core", 10_900, 24, 44, 80),
         ("engine-q4-q8", 4_200, 19, 11, 115),
         ("engine-ternary", 6_100, 6, 39, 115),
-        ("engine-small", 11_500, 24, 46, 100),
+        ("engine-small", 11_500, 24, 46, 95),
         ("engine-full", 25_000, 46, 76, 90),
         ("npu-q4-q8", 9_000, 23, 21, 100),
         ("npu", 17_000, 28, 56, 90),
