@@ -26,6 +26,7 @@ from quantloom.tools.simulators import icarus
 
 log = logging.getLogger(__name__)
 
+# A library may leave undefined what a flip-flop holds while it is both set and cleared.
 _TO_GRAPH = f"""\
 read_liberty -ignore_miss_func -ignore_miss_dir -ignore_miss_data_latch {LIBRARY}
 read_verilog timed.v
@@ -35,6 +36,7 @@ async2sync
 techmap
 dffunmap
 aigmap
+setundef -zero
 write_aiger -ascii -vmap graph.map graph.aag
 """
 _RECORDER = """
