@@ -19,9 +19,9 @@ CORE = CONFIG.core
 Q8_0 = find_format("Q8_0")
 
 
-def check(format, weights, inputs, base=0, seed=0):
+def check(format, weights, inputs, base=0, seed=0, latency=2):
     image = MemoryImage.of(format, weights, inputs, CORE.bus_bytes, base=base, offset=seed % 8)
-    with SimulatedEngine(CONFIG, Simulation(seed=seed), latency=2) as engine:
+    with SimulatedEngine(CONFIG, Simulation(seed=seed), latency=latency) as engine:
         results, reply = engine.run(image)
     values, flags = golden_matmul(format, weights, inputs)
     assert compare(results, values).first is None
@@ -54,6 +54,13 @@ def test_rows_of_every_length_up_to_the_longest(name, random_bytes):
 def test_the_tallest_job_and_its_counters(random_bytes):
     reply = check(F16, *random_bytes(F16, MAX_ROWS, 1))
     assert 0 < reply.cycles - sum(vars(reply.counters).values()) < 40  # planning is not counted
+
+
+def test_the_counters_of_a_job_that_waits_long(random_bytes):
+    data = random_bytes(F16, 1, 1, vectors=20)
+    near, far = (check(F16, *data, latency=cycles).counters for cycles in (100, 10_000))
+    assert far.read_wait - near.read_wait == far.write_wait - near.write_wait == 20 * 9_900
+    assert far.working == near.working
 
 
 @pytest.mark.parametrize("format", block_formats(CORE.formats), ids=lambda format: format.name)

@@ -198,11 +198,16 @@ def test_a_sparse_product_equals_the_dense_one_even_for_infinity(gemm):
 
 
 @pytest.mark.parametrize("mode", ["fp16", "bf16", "e5m2"])
-@pytest.mark.parametrize("special", [np.nan, np.inf])
-def test_a_special_value_counts_in_every_lane_of_every_cell(gemm, full, mode, special):
+@pytest.mark.parametrize(
+    ("special", "other", "expected"),
+    [(np.nan, 1, np.nan), (np.inf, 1, np.inf), (np.inf, 0, np.nan)],
+)
+def test_a_special_value_counts_in_every_lane_of_every_cell(
+    gemm, full, mode, special, other, expected
+):
     operand = np.ones((4, 2))
     operand[range(4), [0, 0, 1, 1]] = special
-    for a, b in ((operand, np.ones((2, 4))), (np.ones((4, 2)), operand.T)):
+    for a, b in ((operand, np.full((2, 4), other)), (np.full((4, 2), other), operand.T)):
         result = gemm(a, b, mode, config=full)
-        np.testing.assert_array_equal(result.values, np.full((4, 4), special))
+        np.testing.assert_array_equal(result.values, np.full((4, 4), expected))
         assert result.mismatches == 0

@@ -54,6 +54,17 @@ def test_every_bit_of_a_scale_can_decide_a_tie_of_int8(gemm, full, rng):
     np.testing.assert_array_equal(result.values, np.rint(values * scales))
 
 
+def test_both_scales_together_decide_a_tie_of_int8(gemm, full, rng):
+    sums = rng.integers(1, 2**20, 4000)
+    # Past 16 the gate is one.
+    sum_scales = np.ldexp(rng.uniform(1, 2, 4000), rng.integers(5, 40, 4000)).astype(np.float32)
+    values = sums.astype(np.float32) * sum_scales
+    scales = ((rng.integers(-127, 127, 4000) + 0.5) / values).astype(np.float32)
+    both = {"sum_scale": sum_scales, "scale": scales}
+    result = through(gemm, full, sums, "int8", activation="silu", output="int8", **both)
+    np.testing.assert_array_equal(result.values, np.rint(values * scales))
+
+
 def test_scales_are_float32_products_for_each_column(gemm, full, rng):
     sums = rng.integers(-(2**31), 2**31, 20000) >> rng.integers(31, size=20000)
     # Past 16 the gate is one, so the product itself comes out.
