@@ -1,12 +1,13 @@
 """The measuring tools must be able to say both yes and no."""
 
+import json
 import sys
 from pathlib import Path
 
 import pytest
 
 from quantloom.tools import programs
-from tests.faults.equivalence import prove_equivalent
+from tests.faults.equivalence import prove_equivalent, side_by_side, step_by_step
 from tests.faults.mutate import Score, report
 from tests.faults.planting import SELECTOR, SELECTOR_BITS, Fault, plant
 from tests.faults.targets import targets
@@ -39,17 +40,22 @@ def test_the_seed_alone_settles_the_faults():
 
 
 @pytest.mark.slow
-def test_only_a_fault_that_changes_nothing_is_proved_equivalent():
+@pytest.mark.parametrize("proof", [side_by_side, step_by_step])
+def test_only_a_fault_that_changes_nothing_is_proved_equivalent(proof):
     lock = targets()["lock"].unit
     original = plant(lock, 6, seed=1).original
-    register = original.read_text().partition("connect \\Q \\held_line\n")[0].rpartition("$dff ")[2]
-    where = f"-module faulty -cell {register.split()[0]} -portbit 0"
+    netlist = json.loads(original.with_suffix(".json").read_bytes())["modules"]["faulty"]
+    line = netlist["netnames"]["unit.held_line"]["bits"]
+    (register,) = (
+        name for name, c in netlist["cells"].items() if c["connections"].get("Q") == line
+    )
+    where = f"-module faulty -cell {register} -portbit 0"
     faults = [
         Fault(n, f"mutate -ctrl {SELECTOR} {SELECTOR_BITS} {n} {where} {how}", "")
         for n, how in enumerate(["-port D -mode inv", "-port CLK -mode const0"], start=1)
     ]
     nothing = Fault(3, "", "")
-    assert prove_equivalent(lock, original, [*faults, nothing]) == [nothing]
+    assert prove_equivalent(lock, original, [*faults, nothing], [proof]) == [nothing]
 
 
 @pytest.mark.slow
