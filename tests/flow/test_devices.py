@@ -39,7 +39,7 @@ def test_the_engine_maps_to_the_7_series_rams_and_multipliers(cli):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("board", "device", "brams"), [("ulx3s-25f", "LFE5U-25F", 55), ("ulx3s-85f", "LFE5U-85F", 71)]
+    ("board", "device", "brams"), [("ulx3s-25f", "LFE5U-25F", 54), ("ulx3s-85f", "LFE5U-85F", 78)]
 )
 def test_a_board_gets_a_bitstream_for_its_fpga(board, device, brams, cli, tmp_path):
     report = cli("synth", "engine", "--board", board, "--json").json
@@ -54,7 +54,7 @@ def test_a_board_gets_a_bitstream_for_its_fpga(board, device, brams, cli, tmp_pa
 @pytest.mark.slow
 def test_a_demo_that_does_not_fit_leaves_the_old_bitstream(cli, tmp_path):
     (tmp_path / "demo.bit").write_bytes(b"old")
-    words = "engine --formats Q4_0 --buffer-bytes 65536 --board ulx3s-25f -o demo.bit"
+    words = "engine --formats Q4_0 --buffer-bytes 131072 --board ulx3s-25f -o demo.bit"
     outcome = cli("synth", *words.split())
     assert outcome.status == 1 and "block RAMs of 56" in outcome.err
     assert "a smaller --buffer-bytes" in outcome.err
