@@ -88,6 +88,15 @@ def test_a_subnormal_scale_counts_as_zero(full):
     assert result.first_mismatch is None
 
 
+@pytest.mark.parametrize("mode", ["fp16", "bf16", "e4m3", "e5m2"])
+def test_the_sum_scale_leaves_a_float_sum_alone(full, mode):
+    """`gemm` refuses it there, but the port may still hold an integer layer's."""
+    problem = state_problem([[3]], [[2, -4]], mode, output="fp16")
+    scales = {"sum_scale": np.array([0.5, 7], np.float32)}
+    result = solve(replace(problem, scales=scales), full, Simulation())
+    assert result.values.tolist() == [[6, -12]]
+
+
 @pytest.mark.parametrize("activation", DEFINITIONS)
 def test_tables_are_close_to_their_functions(gemm, full, rng, activation):
     small = np.ldexp(rng.uniform(-1, 1, 5000), rng.integers(-25, 0, 5000))
