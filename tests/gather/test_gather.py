@@ -126,7 +126,7 @@ def test_a_format_that_is_not_built_in_reads_nothing_and_gives_nan():
 
 def test_addresses_are_right_far_into_a_large_tensor():
     rng = np.random.default_rng(0)
-    for format in (far_apart, bits, *THREE.formats):
+    for format in EVERY.formats:
         # Up to the end of the address space, at both ends of blocks, where a quotient errs first.
         size, length = format.bytes, rng.integers(1 << 17, 1 << 18, size=600)
         blocks = rng.integers(min(2**32 // size, 2**37 // format.weights), size=len(length))

@@ -43,6 +43,9 @@ def player(folder, config):
     [
         ("runs_tokens", 0),
         ("runs_tokens", 0.5),
+        ("counts_every_cycle", 0),
+        ("counts_every_cycle", 0.5),
+        ("registers_keep_what_is_written", 0.3),
         ("abort_at_any_cycle", 0.3),
         ("reset_at_any_cycle", 0.1),
         ("bus_errors", 0.3),
@@ -58,8 +61,12 @@ def test_scenario(play, scenario, stall):
 
 
 @pytest.mark.release
-def test_bus_errors_on_the_npu_that_runs_the_models(tmp_path):
-    assert "finished" in player(tmp_path, PLAIN)("bus_errors", 0.3)
+@pytest.mark.parametrize(
+    "scenario",
+    ["bus_errors", "counts_every_cycle", "registers_keep_what_is_written", "hardware_refuses"],
+)
+def test_scenario_on_the_npu_that_runs_the_models(scenario, tmp_path):
+    assert "finished" in player(tmp_path, PLAIN)(scenario, 0.3)
 
 
 def test_the_driver_is_freestanding_c99_under_any_prefix(tmp_path):

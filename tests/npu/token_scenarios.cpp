@@ -47,17 +47,11 @@ void runs_tokens() {
   CHECK(ql_npu_run(&npu, 1, 0, nullptr) == QL_NPU_OK);
   uint32_t prompt_words = ql_npu_read_counters(&npu).words_read;
   ql_npu_enable_interrupt(&npu, 1);
-  uint64_t words = bench->memory.words_read;
   CHECK(ql_npu_start(&npu, 2, 1, 1) == QL_NPU_OK);
-  uint64_t started = bench->written_at;
   CHECK(ql_npu_start(&npu, 3, 1, 1) == QL_NPU_BUSY);
   CHECK(ql_npu_load(&npu, &memory, &model) == QL_NPU_BUSY);
   while (!bench->irq()) bench->idle(1);
-  ql_npu_counters counted = ql_npu_read_counters(&npu);
-  uint64_t cycles = counted.matrix + counted.attention + counted.read_wait + counted.vector;
-  CHECK(bench->interrupted_at - started - cycles < 12);
-  CHECK(counted.words_read == bench->memory.words_read - words);
-  CHECK(prompt_words < counted.words_read);
+  CHECK(prompt_words < ql_npu_read_counters(&npu).words_read);
   CHECK(ql_npu_wait(&npu, nullptr) == QL_NPU_OK);
   CHECK(!bench->irq());
   CHECK(ql_npu_wait(&npu, nullptr) == QL_NPU_NOT_STARTED);
@@ -67,6 +61,39 @@ void runs_tokens() {
   bench->write(QL_NPU_REG_COMMAND, QL_NPU_COMMAND_START);
   CHECK(bench->read(QL_NPU_REG_EVENTS) == QL_NPU_EVENTS_START_IGNORED);
   CHECK(ql_npu_wait(&npu, nullptr) == QL_NPU_OK);
+}
+
+void counts_every_cycle() {
+  check_token(0);
+  ql_npu_enable_interrupt(&npu, 1);
+  for (unsigned latency : {1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 1000}) {
+    context = " with a latency of " + std::to_string(latency);
+    bench->memory.latency = latency;
+    uint64_t words = bench->memory.words_read;
+    CHECK(ql_npu_start(&npu, 1, latency % 2, 1) == QL_NPU_OK);
+    uint64_t started = bench->written_at;
+    while (!bench->irq()) bench->idle(1);
+    ql_npu_counters counted = ql_npu_read_counters(&npu);
+    uint64_t cycles = uint64_t{counted.matrix} + counted.attention + counted.read_wait + counted.vector;
+    CHECK(bench->interrupted_at - started - cycles < 12);
+    CHECK(counted.words_read == bench->memory.words_read - words);
+    CHECK(ql_npu_wait(&npu, nullptr) == QL_NPU_OK);
+  }
+}
+
+void registers_keep_what_is_written() {
+  uint32_t address_mask = ~0u >> (32 - (bench->read(QL_NPU_REG_SHAPE) >> 24));
+  const std::map<uint32_t, uint32_t> masks = {
+      {QL_NPU_REG_IRQ_ENABLE, 0x1FF},       {QL_NPU_REG_TOKEN, ~0u},
+      {QL_NPU_REG_POSITION, ~0u},           {QL_NPU_REG_WORK_BYTES, ~0u},
+      {QL_NPU_REG_CYCLE_LIMIT, ~0u},        {QL_NPU_REG_MODEL_LOW, address_mask},
+      {QL_NPU_REG_WORK_LOW, address_mask},  {QL_NPU_REG_PROGRAM_LOW, address_mask},
+  };
+  for (unsigned round = 0; round < 40; round++) {
+    std::map<uint32_t, uint32_t> written;
+    for (auto [offset, mask] : masks) bench->write(offset, written[offset] = generator());
+    for (auto [offset, mask] : masks) CHECK(bench->read(offset) == (written[offset] & mask));
+  }
 }
 
 // A prime step, so that over the token's loops the aborts meet every phase.
@@ -217,6 +244,8 @@ void driver_refuses() {
 
 const std::map<std::string, void (*)()> scenarios = {
     {"runs_tokens", runs_tokens},
+    {"counts_every_cycle", counts_every_cycle},
+    {"registers_keep_what_is_written", registers_keep_what_is_written},
     {"abort_at_any_cycle", [] { abort_at_any_cycle(53); }},
     {"abort_at_every_cycle", [] { abort_at_any_cycle(1); }},
     {"reset_at_any_cycle", reset_at_any_cycle},
