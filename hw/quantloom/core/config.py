@@ -128,7 +128,8 @@ class CoreConfig:
         yield self.vectors > 1, "--vectors 1", EVERYTHING
         yield self.lanes > 16, "--lanes 16", EVERYTHING
         yield self.step_widths[-1] > self.lanes, "fewer --narrow-lanes", (*LOGIC, "brams")
-        yield len(self.formats) > 1, "fewer --formats, such as Q4_0,Q8_0", EVERYTHING
+        example = ", such as Q4_0,Q8_0" if len(self.formats) > 2 else ""
+        yield len(self.formats) > 1, f"fewer --formats{example}", EVERYTHING
         yield True, "a smaller --buffer-bytes", ("brams",)
         yield self.bus_bytes > 4, "a smaller --bus-bytes", (*LOGIC, "brams")
 

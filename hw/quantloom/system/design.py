@@ -221,9 +221,21 @@ def _complete(soc: Any, npu: Npu, card: Any, folder: Path) -> None:
     instantiate(soc, reader, CardReader(), nets, folder, DEFAULT_PREFIX)
     soc.add_module("card", reader)
     soc.bus.add_slave("card", bus, SoCRegion(size=0x1000, cached=False))
+    _register_dram_replies(soc)
     soc.finalize()
     firmware = compile_firmware({**_headers(soc), **npu.extra_files(DEFAULT_PREFIX)})
     soc.init_rom("rom", firmware, auto_size=True)
+
+
+def _register_dram_replies(soc: Any) -> None:
+    """LiteDRAM's `ack` follows `stb` at once, and that way back to the CPU would set the clock."""
+    from litex.soc.interconnect import wishbone
+
+    dram = soc.bus.slaves["main_ram"]
+    cpu = soc.bus.slaves["main_ram"] = wishbone.Interface.like(dram)
+    soc.comb += cpu.connect(dram, omit={"stb", "ack", "dat_r"})
+    soc.comb += dram.stb.eq(cpu.stb & ~cpu.ack)
+    soc.sync += [cpu.ack.eq(dram.ack), cpu.dat_r.eq(dram.dat_r)]
 
 
 def _headers(soc: Any) -> dict[str, str]:
