@@ -66,8 +66,9 @@ def test_the_engine_and_its_core(simulation):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [[], ["--preset", "full"], ["--formats", "Q4_0,Q8_0,MXFP4"]])
-def test_every_types_corner_cases(shape, cli, run_verilog):
-    bundle = cli("vectors", "core", *shape, "--target", "asic", "-o", "out", "--json").json
+@pytest.mark.parametrize("gating", [[], ["--clock-gating"]])
+def test_every_types_corner_cases(shape, gating, cli, run_verilog):
+    bundle = cli("vectors", "core", *shape, "--target", "asic", *gating, "-o", "out", "--json").json
     assert run_verilog(Path("out"), bundle["top"], bundle["verilog"]).stdout == "PASS\n"
 
 

@@ -46,6 +46,8 @@ def cycles_and_edges(cli, run_verilog):
         slow("mac --rows 1 --cols 2 --lanes 2 --activations gelu", "sync"),
         slow("gather --formats Q4_1", "sync"),
         slow("npu --formats Q4_0,Q8_0", "async-low"),
+        slow("npu --formats Q4_0,Q8_0 --vectors 2", "sync"),
+        slow("engine --formats Q4_K,TQ2_0,BF16 --buffer-bytes 512 --vectors 2", "sync"),
     ],
 )
 def test_it_sleeps_and_takes_the_same_cycles(words, reset, cycles_and_edges):

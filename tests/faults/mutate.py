@@ -41,15 +41,15 @@ def score_unit(target: Target, count: int, seed: int, control: bool = False) -> 
             substitute.plusargs = [f"+{SELECTOR}={fault.number}"]
             test = jury.first_to_fail()
             (caught if test else survivors).append(fault)
-            print(f"{target.unit.name} {fault}: {test or 'survived'}", file=sys.stderr)
+            print(f"{target.name} {fault}: {test or 'survived'}", file=sys.stderr)
 
     jury.sit(target.test_files, try_faults)
     if control:
         check_prover(target.unit, planting, caught)
     equivalent = prove_equivalent(target.unit, planting.original, survivors)
     missed = [fault for fault in survivors if fault not in equivalent]
-    print(f"{target.unit.name} missed: {', '.join(map(str, missed)) or 'none'}", file=sys.stderr)
-    return Score(target.unit.name, len(jury.seconds), caught, equivalent, missed)
+    print(f"{target.name} missed: {', '.join(map(str, missed)) or 'none'}", file=sys.stderr)
+    return Score(target.name, len(jury.seconds), caught, equivalent, missed)
 
 
 def check_prover(unit: Unit, planting: Planting, caught: Sequence[Fault]) -> None:

@@ -13,23 +13,25 @@ from quantloom.lock import LineLock, LockConfig, WishboneLock
 from quantloom.mac import ACTIVATIONS, MODES, OUTPUTS, MacArray, MacConfig
 from quantloom.npu import Npu
 from quantloom.soc.card_reader import CardConfig, CardReader
-from tests.fixtures.npus import PLAIN
+from tests.fixtures.npus import FOUR, PLAIN
 from tests.gather.test_gather import EVERY
 from tests.soc.test_dram_port_traffic import NARROW, WIDE
 
 _TESTS = Path(__file__).parents[1]
+_NPU_TESTS = "npu/test_instructions.py npu/test_tokens.py npu/test_driver.py"
 
 
 @dataclass(frozen=True)
 class Target:
     """A unit, and the files in which to look for tests of it."""
 
+    name: str
     unit: Unit
     test_files: list[Path]
 
 
 def targets() -> dict[str, Target]:
-    """Return them by the unit's name."""
+    """Return them by name."""
     array = MacConfig(MODES, 1, 2, 2, addend=True, activations=ACTIVATIONS, outputs=OUTPUTS)
     files = {
         BlockDecoder(DecoderConfig(CATALOGUE)): "decode/test_decoder.py",
@@ -38,12 +40,14 @@ def targets() -> dict[str, Target]:
         Engine(EngineConfig()): "engine/test_engine.py engine/test_extremes.py",
         WishboneLock(): "lock/test_wishbone_lock.py",
         Gather(EVERY): "gather/test_gather.py",
-        Npu(PLAIN): "npu/test_instructions.py npu/test_tokens.py npu/test_driver.py",
+        Npu(PLAIN): _NPU_TESTS,
         CardReader(CardConfig()): "soc/test_card_reader.py",
         NARROW: "soc/test_dram_port_traffic.py",
         WIDE: "soc/test_dram_port_traffic.py",
     }
+    named = {unit.name: (unit, names) for unit, names in files.items()}
+    named["npu_of_four"] = Npu(FOUR), f"{_NPU_TESTS} npu/test_replies.py npu/test_hybrid_tokens.py"
     return {
-        unit.name: Target(unit, [_TESTS / name for name in names.split()])
-        for unit, names in files.items()
+        name: Target(name, unit, [_TESTS / each for each in names.split()])
+        for name, (unit, names) in named.items()
     }

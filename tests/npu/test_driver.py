@@ -28,6 +28,12 @@ from tests.npu.generated_pages import DOCS, pages
 CONFIG = NpuConfig(CoreConfig(find_formats("Q8_0"), vectors=2, buffer_bytes=512), addr_bits=18)
 STORED = Path(__file__).parents[1] / "compiler" / "data"
 SHAPE = Shape("llama", 1, 32, 32, 2, 1, 16, 20, 5, ("Q8_0",))
+ON_ANY_NPU = [
+    "bus_errors",
+    "counts_every_cycle",
+    "registers_keep_what_is_written",
+    "hardware_refuses",
+]
 
 
 @pytest.fixture(scope="module")
@@ -71,16 +77,13 @@ def test_scenario(play, scenario, stall):
 
 
 @pytest.mark.release
-@pytest.mark.parametrize(
-    "scenario",
-    ["bus_errors", "counts_every_cycle", "registers_keep_what_is_written", "hardware_refuses"],
-)
+@pytest.mark.parametrize("scenario", ON_ANY_NPU)
 def test_scenario_on_the_npu_that_runs_the_models(scenario, tmp_path):
     assert "finished" in player(tmp_path, PLAIN)(scenario, 0.3)
 
 
 @pytest.mark.release
-@pytest.mark.parametrize("scenario", ["reads_prompts", "abort_at_any_cycle", "bus_errors"])
+@pytest.mark.parametrize("scenario", ["reads_prompts", "abort_at_any_cycle", *ON_ANY_NPU])
 def test_scenario_with_four_vectors(scenario, tmp_path):
     assert "finished" in player(tmp_path, FOUR)(scenario, 0.3)
 

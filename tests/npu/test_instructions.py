@@ -18,6 +18,7 @@ from quantloom_sim.device.npu import SimulatedNpu
 from tests.fixtures.hand_programs import CONSTANTS, WORK_BYTES, hand_program
 from tests.fixtures.npus import FOUR, PLAIN
 from tests.fixtures.random_models import Shape, write_model
+from tests.marks import release
 
 NUMBERS = np.random.default_rng(0).uniform(-2, 2, 512).astype("<f4")
 NUMBERS[[3, 4, 5, 6]] = 0, -0.0, 1e-40, 1e-30
@@ -195,7 +196,8 @@ def compare(program, passes=((),), on_instruction=lambda instruction: None, conf
     return found
 
 
-def test_every_instruction_does_what_the_rtl_does(build):
+@pytest.mark.parametrize("config", [PLAIN, release(FOUR)], ids=["one", "four"])
+def test_every_instruction_does_what_the_rtl_does(build, config):
     ran = set()
 
     def note(instruction):
@@ -208,13 +210,11 @@ def test_every_instruction_does_what_the_rtl_does(build):
             ran.update([Setting(instruction.to)] if instruction.opcode == Opcode.SET else [])
 
     passes = [([5], 2, False), ([100], 0, True), ([2], 5, True), ([7], 7, True), ()]
-    assert compare(build(SCALARS), passes, note)[0] == (0,)
-    passes = [([9],), ([4, 900],), ([1, 2, 3, 4],), ([7, 0, 500],)]
-    assert len(set(compare(build(PASS, more_tokens=3), passes, note, FOUR)[0])) == 3
-    assert compare(build(PASS), [([9],)])[0][0] >= 1009
+    assert compare(build(SCALARS), passes, note, config)[0] == (0,)
+    assert compare(build(PASS), [([9],)], note, config)[0][0] >= 1009
     next_tokens, texts = set(), [JOBS, NEGATIVE_TIES, FULL_QUEUE, MODES, OVERLAPS]
     for program in [*map(build, texts), *random_programs(build)]:
-        next_token, work = compare(program, on_instruction=note)
+        next_token, work = compare(program, on_instruction=note, config=config)
         next_tokens.add(next_token)
         assert work.any()
     assert len(next_tokens) > 5
@@ -224,6 +224,12 @@ def test_every_instruction_does_what_the_rtl_does(build):
     assert ran == {*Opcode, *Setting, *operands, *operations, "swap", "subtract", "keep"}
 
 
+def test_each_vector_of_a_pass_has_its_own_registers_inputs_and_results(build):
+    passes = [([9],), ([4, 900],), ([1, 2, 3, 4],), ([7, 0, 500],)]
+    assert len(set(compare(build(PASS, more_tokens=3), passes, config=FOUR)[0])) == 3
+
+
+@pytest.mark.parametrize("config", [PLAIN, release(FOUR)], ids=["one", "four"])
 @pytest.mark.parametrize(("event", "text"), FAILING)
-def test_a_token_fails_as_it_does_on_the_rtl(build, event, text):
-    assert compare(build(f"{text}; end", cycle_limit=20)) == event
+def test_a_token_fails_as_it_does_on_the_rtl(build, event, text, config):
+    assert compare(build(f"{text}; end", cycle_limit=20), config=config) == event

@@ -12,6 +12,7 @@ from amaranth.utils import ceil_log2
 from quantloom.arith.align import Aligner
 from quantloom.arith.term import EVENTS, SumShape, Term, TermShape
 from quantloom.arith.tree import Summand, add_in_halves, add_summands, fold
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import valid_only, wire
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
@@ -24,9 +25,12 @@ class Accumulator(Component):
     end. `o` is valid for one cycle, `latency` cycles after its last beat, and keeps its payload
     until the next sum. Unless given, `sum_shape` holds `MAX_PRODUCTS` terms. `in_halves` adds
     every high half a cycle after its low one, which halves the longest carry chain.
+
+    A term's bit of `needed` may be low once it and the terms under way are zero.
     """
 
     i: stream.Interface
+    needed: Signal
     o: stream.Interface
 
     def __init__(
@@ -46,6 +50,7 @@ class Accumulator(Component):
         super().__init__(
             {
                 "i": In(valid_only(data.StructLayout({**fields, "last": 1}))),
+                "needed": In(len(shapes), init=(1 << len(shapes)) - 1),
                 "o": Out(valid_only(self.sum_shape.layout)),
             }
         )
@@ -67,7 +72,8 @@ class Accumulator(Component):
         summands, lane_events = [], []
         for index, (shape, term) in enumerate(terms):
             m.submodules[f"aligner{index}"] = aligner = Aligner(shape.prescaled_shape)
-            m.d.comb += aligner.term.eq(term)
+            m.d.comb += [aligner.term.eq(term), aligner.valid.eq(p.valid)]
+            m.d.comb += aligner.needed.eq(self.needed[index])
             padding = aligner.negative.replicate(shape.span.start - self.sum_shape.low)
             summands.append(Summand(Cat(padding, aligner.value).as_signed(), aligner.negative))
             lane_events.append(Value.cast(aligner.events))
@@ -81,7 +87,8 @@ class Accumulator(Component):
         result = self.o.payload
         shape = result.value.shape()
         if self._in_halves:
-            beat, high_beat = add_in_halves(tree, Pipeline(m, 0), summands, shape.width // 2)
+            late, needed = Pipeline(m, p.valid), list(self.needed)
+            beat, high_beat = add_in_halves(tree, late, summands, needed, shape.width // 2)
         else:
             beat = add_summands(tree, summands)
         valid = tree.valid
@@ -98,8 +105,9 @@ class Accumulator(Component):
             tree.stage("carried")
             ends = tree.carry(last)
             high = fold(m, "high", signed(shape.width - len(low)), add_high, valid, ends)
-            m.d.comb += result.value.eq(Cat(tree.reg("low", low), high))
-            all_seen = tree.reg("events", all_seen)
+            low, all_seen = tree.reg("low", low), tree.reg("events", all_seen)
+            only_when(m, ends, low, all_seen)
+            m.d.comb += result.value.eq(Cat(low, high))
         m.d.comb += result.events.eq(all_seen)
         m.d.sync += self.o.valid.eq(valid & ends)
         return m

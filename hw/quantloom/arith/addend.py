@@ -46,6 +46,7 @@ def add_addend(m: Module, p: Pipeline, shape: SumShape, sums: Struct) -> Total:
     finite = term_shape.term(addend.negative, addend.significand, addend.exponent)
     m.submodules.addend = aligner = Aligner(term_shape.prescaled_shape)
     m.d.comb += aligner.term.eq(p.reg("term", term_shape.prescale(finite)))
+    m.d.comb += [aligner.valid.eq(p.valid), aligner.needed.eq(1)]
     for name in Aligner.STAGES:
         p.stage(f"addend_{name}")
     products_zero = p.reg("zero", p.carry(sums).real.value == 0)

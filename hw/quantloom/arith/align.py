@@ -15,16 +15,22 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from quantloom.arith.term import CHUNK, EVENTS, FINE_BITS, Term, TermShape
+from quantloom.lib.asic import is_asic
 from quantloom.lib.logic import Struct, gated, pack, resize, satisfies, wire
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
 
 
 class Aligner(Component):
-    """After its `STAGES`, `value + negative` is a prescaled `term` in steps of 2^span.start."""
+    """After its `STAGES`, `value + negative` is a prescaled `term` in steps of 2^span.start.
+
+    `valid` and `needed` are as a `Pipeline` takes them.
+    """
 
     STAGES = ("rotated", "aligned")
 
+    valid: Signal
+    needed: Signal
     term: Term
     value: Signal
     negative: Signal
@@ -35,6 +41,8 @@ class Aligner(Component):
         self._chunks = -(-shape.scaled_bits // CHUNK)
         super().__init__(
             {
+                "valid": In(1),
+                "needed": In(1),
                 "term": In(shape.layout),
                 "value": Out(signed(len(shape.span) + 1)),
                 "negative": Out(1),
@@ -45,25 +53,32 @@ class Aligner(Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         shape, term = self._shape, self.term
+        p = Pipeline(m, self.valid, self.needed)
+        p.stage("rotated")
+        # Cells do it all in one stage, so there the term waits while it is still narrow.
+        for_asic = is_asic(platform)
+        if for_asic:
+            term = p.reg("term", term)
+
+        def rotated(name: str, value: Value) -> Value:
+            return value if for_asic else p.reg(name, value)
+
         coarse = term.exponent.shift_right(FINE_BITS)
         ring = resize(term.magnitude, CHUNK << ceil_log2(self._chunks))
         ring = _rotate(m, ring, coarse, term.negative)
-        p = Pipeline(m, 0)
-
-        p.stage("rotated")
-        negative = p.reg("negative", term.negative)
-        nan, infinite = p.reg("nan", term.nan), p.reg("infinite", term.infinite)
+        negative = rotated("negative", term.negative)
+        nan, infinite = rotated("nan", term.nan), rotated("infinite", term.infinite)
         top = shape.high + shape.bits - 1
-        above = p.reg("above", self._strays(coarse, top, ge, shape.window.stop))
-        below = p.reg("below", self._strays(coarse, shape.low, lt, shape.window.start))
+        above = rotated("above", self._strays(term, coarse, top, ge, shape.window.stop))
+        below = rotated("below", self._strays(term, coarse, shape.low, lt, shape.window.start))
         pieces = []
         places = (power + shape.bias for power in shape.span)
         for number, (chunk, group) in enumerate(groupby(places, lambda place: place // CHUNK)):
             offsets = [place % len(ring) for place in group]
             bits = ring[offsets[0] : offsets[-1] + 1]
             missed = wire(m, f"missed{number}", self._misses(coarse, chunk))
-            cleared = p.reg(f"chunk{number}", Mux(missed, 0, bits))
-            pieces.append((cleared, p.reg(f"fill{number}", gated(term.negative, missed))))
+            cleared = rotated(f"chunk{number}", Mux(missed, 0, bits))
+            pieces.append((cleared, rotated(f"fill{number}", gated(term.negative, missed))))
 
         p.stage("aligned")
         filled = [
@@ -89,12 +104,17 @@ class Aligner(Component):
         return satisfies(coarse, lambda first: not first <= chunk < first + self._chunks)
 
     def _strays(
-        self, coarse: Value, furthest: int, beyond: Callable[[int, int], bool], edge: int
+        self,
+        term: Term,
+        coarse: Value,
+        furthest: int,
+        beyond: Callable[[int, int], bool],
+        edge: int,
     ) -> Value:
         """One bit for each piece of the magnitude: it is not zero, and lies beyond `edge`."""
         if not beyond(furthest, edge):
             return Const(0, 1)
-        magnitude = self.term.magnitude
+        magnitude = term.magnitude
 
         def strays(offset: int, bits: list[int]) -> Value:
             outside = satisfies(coarse, lambda first: beyond(first + offset, 0))

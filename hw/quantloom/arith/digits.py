@@ -38,13 +38,13 @@ def dot_by_digits(
 
     offsets = {}
     if lower:
-        p = Pipeline(m, 0)
+        p = Pipeline(m, 1)
         all_inputs = p.delay(adder_tree(p, inputs, "offset"), latency - 1, "offset_waiting")
         offsets = dict.fromkeys(lower, all_inputs.shift_left(1))
 
     parts = []
     for place, digits in columns.items():
-        p, name = Pipeline(m, 0), f"digit{place // _DIGIT_BITS}"
+        p, name = Pipeline(m, 1), f"digit{place // _DIGIT_BITS}"
         p.stage(name)
         rows = [
             _times_digit(digit, _less(zeros[place]), ranges[place], x).delayed(p, str(lane))
@@ -61,12 +61,12 @@ def dot_by_digits(
 
 
 def dot_in_cells(
-    m: Module, factors: Sequence[tuple[Value, Value]], q_range: range, zero: int, latency: int
-) -> list[Value]:
-    """Do as `dot_by_digits` does, for an ASIC, where a register is half as large as a full adder.
+    p: Pipeline, factors: Sequence[tuple[Value, Value]], q_range: range, zero: int, name: str
+) -> Value:
+    """Return `sum(q * x)` for an ASIC, where a register is half as large as a full adder.
 
     One stage adds several lanes' rows for each of Booth's digits, which synthesis makes a
-    carry-save tree with one carry chain. The next adds those sums, and then only the total waits.
+    carry-save tree with one carry chain. The next adds those sums.
     """
     columns: dict[int, list[Summand]] = defaultdict(list)
     for q, x in factors:
@@ -77,8 +77,7 @@ def dot_in_cells(
         for place in range(0, len(q), _DIGIT_BITS):
             columns[place].append(_times_digit(bits[place : place + 3], _booth, range(-2, 3), x))
 
-    p = Pipeline(m, 0)
-    p.stage("digits")
+    p.stage(f"{name}_digits")
     parts, excess = [], 0
     for place, rows in columns.items():
         # With its sign inverted a row is unsigned, and needs no adders for copies of the sign.
@@ -90,10 +89,9 @@ def dot_in_cells(
             some = _total(values[first : first + _LANES_A_STAGE])
             parts.append(p.reg(f"sum{place}_{first}", some).shift_left(place))
         parts.append(p.reg(f"carries{place}", _total(carries)).shift_left(place))
-    p.stage("lanes")
+    p.stage(f"{name}_lanes")
     largest = len(factors) * max(-q_range[0], q_range[-1]) << (len(factors[0][1]) - 1)
-    total = p.reg("sum", _total(parts) - excess, range(-largest, largest + 1))
-    return [p.delay(total, latency, "lanes_waiting")]
+    return p.reg("sum", _total(parts) - excess, range(-largest, largest + 1))
 
 
 def _total(values: Sequence[Value]) -> Value:

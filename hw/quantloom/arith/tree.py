@@ -49,25 +49,35 @@ def add_summands(p: Pipeline, summands: Sequence[Summand], name: str = "sum") ->
 
 
 def add_in_halves(
-    p: Pipeline, late: Pipeline, summands: Sequence[Summand], bits: int
+    p: Pipeline, late: Pipeline, summands: Sequence[Summand], needed: Sequence[Value], bits: int
 ) -> tuple[Summand, Value]:
-    """Add the low `bits` of signed summands in `p`, and the rest a cycle later, in `late`."""
+    """Add the low `bits` of signed summands in `p`, and the rest a cycle later, in `late`.
+
+    `needed` has each summand's condition, as a pipeline takes it.
+    """
     lows = [Summand(resize(each.value, bits), each.carry) for each in summands]
     late.stage("high0")
-    highs: list[Value] = [
-        late.reg(str(n), s.value.shift_right(bits)) for n, s in enumerate(summands)
-    ]
+    highs: list[Value] = []
+    for n, summand in enumerate(summands):
+        with late.needed_if(needed[n]):
+            highs.append(late.reg(str(n), summand.value.shift_right(bits)))
     while len(lows) > 1:
         p.stage(f"low{late.latency}")
         late.stage(f"high{late.latency}")
         firsts = range(0, len(lows), 2)
-        sums = [_add_pair(lows[n : n + 2]).delayed(p, str(n)) for n in firsts]
+        needed, sums = [Cat(needed[n : n + 2]).any() for n in firsts], []
+        for n, condition in zip(firsts, needed, strict=True):
+            with p.needed_if(condition):
+                sums.append(_add_pair(lows[n : n + 2]).delayed(p, str(n)))
         lows = [Summand(each.value[:bits], each.carry) for each in sums]
         pairs = [
             [Summand(highs[n], low.value[bits:]), *map(Summand, highs[n + 1 : n + 2])]
             for n, low in zip(firsts, sums, strict=True)
         ]
-        highs = [late.reg(str(n), _add_pair(pair).value) for n, pair in enumerate(pairs)]
+        highs = []
+        for n, pair in enumerate(pairs):
+            with late.needed_if(needed[n]):
+                highs.append(late.reg(str(n), _add_pair(pair).value))
     return lows[0], highs[0]
 
 

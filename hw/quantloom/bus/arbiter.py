@@ -5,6 +5,7 @@ from amaranth.lib import fifo
 from amaranth.lib.wiring import In, Out
 
 from quantloom.bus import axi
+from quantloom.lib.enables import only_when
 from quantloom.lib.unit import Component
 
 
@@ -56,6 +57,7 @@ class ReadArbiter(Component):
             name: Signal.like(port, name=name, reset_less=True) for name, port in answer.items()
         }
         m.d.sync += [held[name].eq(port) for name, port in answer.items()]
+        only_when(m, bus.rvalid, *held.values())
         m.d.sync += self.waiting.eq((bus.arvalid | owners.r_rdy) & ~bus.rvalid)
         for number, reader in enumerate(readers):
             m.d.sync += reader.rvalid.eq(bus.rvalid & (owners.r_data == number))

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from quantloom.bus import axi
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import gated, valid_only
 from quantloom.lib.ram_fifo import RamFifo
 from quantloom.lib.unit import Component
@@ -168,6 +169,8 @@ class AreaWriter(Component):
                     ]
                     with m.If(is_last_beat):
                         m.next = "gather"
+        only_when(m, takes, first, final, last_byte)
+        only_when(m, takes | fsm.ongoing("send"), beat)
         with m.If(self.halt):
             m.d.sync += Cat(is_open, is_placed, checking, refused).eq(0)
 

@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Member, Out
 from amaranth.utils import exact_log2
 
 from quantloom.bus import axi
+from quantloom.lib.enables import only_when
 from quantloom.lib.ram_fifo import RamFifo
 from quantloom.lib.unit import Component
 
@@ -93,6 +94,7 @@ class BurstReader(Component):
             self.error.eq(bus.rvalid & axi.failed(bus.rresp)),
             self.busy.eq(has_task | open_bursts.any()),
         ]
+        only_when(m, self.halt | requested | used, ahead)
         m.d.comb += [
             *self._master.burst_attributes(bus, "ar"),
             bus.araddr.eq(self._address.shift_left(exact_log2(self._master.bus_bytes))),

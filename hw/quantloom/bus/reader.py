@@ -9,6 +9,7 @@ from quantloom.bus import axi
 from quantloom.bus.bursts import BurstReader
 from quantloom.core.config import CoreConfig
 from quantloom.core.planner import job_layout, plan_layout
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import valid_only
 
 
@@ -59,5 +60,7 @@ class Reader(BurstReader):
                     m.d.sync += on_weights.eq(1)
                 m.next = "measure"
             self._request(m, on_weights)
-        self._receive(m, self.start.valid | ~fsm.ongoing("idle"))
+        has_task = self.start.valid | ~fsm.ongoing("idle")
+        only_when(m, has_task, task)
+        self._receive(m, has_task)
         return m

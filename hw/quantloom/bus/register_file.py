@@ -10,8 +10,12 @@ from amaranth.lib.wiring import In, Member, Out
 from quantloom.bus import axi
 from quantloom.bus.registers import WINDOW_BITS, WORD_BITS, Access, Register
 from quantloom.lib.asic import keep_clock, ungated
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import gated, one_of
 from quantloom.lib.unit import Component
+
+BUSY_BITS = 4
+"""The others of a counter change so seldom that they are worth an enable."""
 
 
 def peripheral_ports(master: axi.Master) -> dict[str, Member]:
@@ -60,6 +64,7 @@ class RegisterFile(Component):
             m.d.sync += total.eq(0)
         with m.Elif(counts):
             m.d.sync += total.eq(total + 1)
+        only_when(m, clear | total[:BUSY_BITS].all(), total[BUSY_BITS:])
         m.d.comb += self[name].eq(total)
 
     def elaborate(self, platform: object) -> Module:
@@ -81,12 +86,15 @@ class RegisterFile(Component):
             bus.bvalid.eq(bus.awready | (bus.bvalid & ~bus.bready)),
             word.eq(bus.wdata),
         ]
+        only_when(m, accept, word)
+        is_writing = accept | bus.awready
         for name, register in self._registers.items():
             if register.access in (Access.CONSTANT, Access.READ):
                 continue
             member = Value.cast(self[name])
             strobes = Signal(-(-register.width // 8), name=f"{name.lower()}_strobes")
             m.d[domain] += strobes.eq(gated(accept & _selects(bus.awaddr, register), bus.wstrb))
+            only_when(m, is_writing, strobes)
             ones = word & Cat(strobe.replicate(8) for strobe in strobes)
             if register.access == Access.WRITE:
                 m.d.comb += member.eq(ones)
@@ -105,6 +113,7 @@ class RegisterFile(Component):
                 selected = Signal(name=f"{name.lower()}_selected", reset_less=True)
                 m.d[domain] += selected.eq(_selects(bus.araddr, register))
                 choices.append((selected, self._content(register)))
+        only_when(m, bus.arvalid, *(selected for selected, _ in choices))
         answer = Signal(WORD_BITS, reset_less=True)
         m.d.comb += bus.rdata.eq(answer)
         m.d[domain] += [

@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In
 
 from quantloom.bus import axi
 from quantloom.bus.bursts import BurstReader
+from quantloom.lib.enables import only_when
 
 
 class StridedReader(BurstReader):
@@ -46,5 +47,8 @@ class StridedReader(BurstReader):
                     m.d.sync += [address.eq(address + gap), left.eq(row_words), more.eq(more - 1)]
                 m.next = "measure"
             self._request(m, is_last_run)
-        self._receive(m, self.start.valid | ~fsm.ongoing("idle"))
+        has_task = self.start.valid | ~fsm.ongoing("idle")
+        only_when(m, has_task, address, left, more, row_words)
+        only_when(m, fsm.ongoing("measure"), is_last_run, gap)
+        self._receive(m, has_task)
         return m

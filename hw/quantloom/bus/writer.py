@@ -9,6 +9,7 @@ from quantloom.bus import axi
 from quantloom.core.config import CoreConfig
 from quantloom.core.core import result_stream
 from quantloom.core.planner import job_layout
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import valid_only
 from quantloom.lib.pipeline import delayed
 from quantloom.lib.unit import Component
@@ -108,6 +109,10 @@ class Writer(Component):
                             m.next = "idle"
                         with m.Else():
                             m.next = "gather"
+
+        only_when(m, self.start.valid | ~fsm.ongoing("idle"), task, filled, *words)
+        if core.vectors > 1:
+            only_when(m, self.i.valid | taken, vector, address)
 
         # Addresses and words lie far apart on a chip, so a handshake reaches them a cycle later.
         open_channels = Cat(bus.awvalid & ~bus.awready, bus.wvalid & ~bus.wready)

@@ -1,5 +1,6 @@
 """The activation buffer of one input vector."""
 
+from itertools import pairwise
 from typing import Any
 
 from amaranth import Cat, Module, Signal, Value, signed
@@ -8,6 +9,8 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from quantloom.core.config import HALF_BYTES, INPUT_BLOCK, CoreConfig
+from quantloom.lib.asic import is_asic
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import Struct, select, valid_only
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.ram_fifo import NO_COLLISION_LOGIC
@@ -47,10 +50,15 @@ class ActivationBuffer(Component):
     Each bank keeps a slice of the Q8_0 scale beside its word. Block RAMs have a ninth bit for each
     byte, so the scales take no RAM of their own. A row is as long as the widest step, and a
     narrower step finds its part of the row in the first lanes.
+
+    The addresses that `read` marks must go through a row from its start. Only the lanes of the
+    step widths that are `wanted` count.
     """
 
     write: stream.Interface
+    read: Signal
     address: Signal
+    wanted: Signal
     o: Struct
 
     def __init__(self, config: CoreConfig) -> None:
@@ -59,7 +67,9 @@ class ActivationBuffer(Component):
         super().__init__(
             {
                 "write": In(valid_only(write)),
+                "read": In(1),
                 "address": In(write.members["address"]),
+                "wanted": In(len(config.step_widths)),
                 "o": Out(activations_layout(config)),
             }
         )
@@ -71,6 +81,14 @@ class ActivationBuffer(Component):
         banks = widths[-1] // config.bus_bytes
         slices = min(widths[-1], INPUT_BLOCK) // config.bus_bytes
         bank_bits, word_bits, slice_bits = exact_log2(banks), len(entry.word), SCALE_BITS // slices
+
+        p, address = Pipeline(m, self.read), self.address
+        # A block RAM's output needs a register of its own. An SRAM's may pass the choice first.
+        is_direct = is_asic(platform) and len(widths) > 1
+        if is_direct:
+            p.stage("waiting")
+            address = p.reg("address", address)
+        starts_row = p.valid & (address[:bank_bits] == 0)
 
         rows = []
         for bank in range(banks):
@@ -86,18 +104,21 @@ class ActivationBuffer(Component):
                 write.en.eq(self.write.valid & (entry.address[:bank_bits] == bank)),
                 write.addr.eq(entry.address[bank_bits:]),
                 write.data.eq(Cat(entry.word, entry.scale.word_select(bank % slices, slice_bits))),
-                read.addr.eq(self.address[bank_bits:]),
+                read.addr.eq(address[bank_bits:]),
             ]
+            only_when(m, starts_row, read.data)
             rows.append(read.data)
 
-        p = Pipeline(m, 0)
         p.stage("read")
-        chosen = p.reg("bank", self.address[:bank_bits])
+        chosen = p.reg("bank", address[:bank_bits])
+        words: Value = Cat(row[:word_bits] for row in rows)
+        scales: Value = Cat(row[word_bits:] for row in rows)
 
-        p.stage("held")
-        words: Value = p.reg("words", Cat(row[:word_bits] for row in rows))
-        scales: Value = p.reg("scales", Cat(row[word_bits:] for row in rows))
-        chosen = p.reg("bank", chosen)
+        if not is_direct:
+            p.stage("held")
+            words, scales = p.reg("words", words), p.reg("scales", scales)
+            only_when(m, chosen == 0, words, scales)
+            chosen = p.reg("bank", chosen)
 
         if widths[:-1]:
             p.stage("chosen")
@@ -110,6 +131,8 @@ class ActivationBuffer(Component):
             if len(scales) > SCALE_BITS:
                 scales = _to_front(scales, chosen[-1], SCALE_BITS)
             words, scales = p.reg("words", words), p.reg("scales", scales)
+            for wanted, (narrower, width) in zip(self.wanted[1:], pairwise(widths), strict=True):
+                only_when(m, wanted, words[8 * narrower : 8 * width])
             chosen = p.reg("bank", chosen)
         word = chosen[: exact_log2(widths[0] // config.bus_bytes)]
         m.d.comb += [

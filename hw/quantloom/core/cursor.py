@@ -6,6 +6,7 @@ from amaranth.utils import exact_log2
 from quantloom.core.buffer import buffer_write_layout
 from quantloom.core.config import CoreConfig
 from quantloom.lib.counters import Countdown
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import Struct, select
 
 SET_UP_CYCLES = 3
@@ -43,6 +44,7 @@ class Cursor:
             step_words.eq(select(plan.width, [Const(w // config.bus_bytes) for w in widths])),
             has_tail.eq(self.tail.any()),
         ]
+        only_when(m, self.restart, row_words, row_steps, step_words, has_tail)
 
         word_step = self.loaded_word | self.float_step
         words = Countdown(m, "words", row_words, word_step, self.restart)

@@ -11,6 +11,7 @@ from quantloom.core.config import CoreConfig
 from quantloom.core.dot import DotProduct
 from quantloom.core.job_sequencer import JobSequencer, word_stream
 from quantloom.core.planner import plan_layout
+from quantloom.lib.enables import lingering
 from quantloom.lib.unit import Component
 
 
@@ -55,6 +56,9 @@ class CoreDatapath(Component):
 
         job = sequencer.running.job
         is_float = sequencer.running.is_float if config.float_formats else 0
+        is_early = self._is_early(m)
+        widths = range(len(config.step_widths))
+        wanted_widths = Cat(is_early | (sequencer.running.width >= n) for n in widths)
         for vector, dot in enumerate(self._dots):
             m.submodules[f"buffer{vector}"] = buffer = ActivationBuffer(config)
             m.submodules[f"dot{vector}"] = dot
@@ -70,11 +74,15 @@ class CoreDatapath(Component):
             m.d.comb += [
                 buffer.write.valid.eq(sequencer.write_vector[vector]),
                 buffer.write.payload.eq(sequencer.write),
+                buffer.read.eq(sequencer.read),
                 buffer.address.eq(sequencer.address),
+                buffer.wanted.eq(wanted_widths),
                 dot.i.valid.eq(sequencer.o.valid),
                 dot.i.payload.eq(sequencer.o.payload),
                 dot.x.eq(buffer.o),
                 dot.is_float.eq(is_float if config.decoder else 1),
+                dot.format.eq(job.format),
+                dot.is_early.eq(is_early),
                 dot.takes_groups.eq(takes_groups),
                 dot.takes_floats.eq(takes_floats),
             ]
@@ -87,3 +95,10 @@ class CoreDatapath(Component):
             self.working.eq(sequencer.working),
             self.blocked.eq(~admit),
         ]
+
+    def _is_early(self, m: Module) -> Value:
+        """From a job's last step until the next one's first has passed the dot products."""
+        step, between_jobs = self._sequencer.o, Signal(init=1)
+        with m.If(step.valid):
+            m.d.sync += between_jobs.eq(step.payload.ends_job)
+        return lingering(m, "early", between_jobs, self._dots[0].latency)

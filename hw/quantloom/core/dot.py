@@ -7,7 +7,7 @@ from itertools import zip_longest
 from operator import or_
 from typing import TypeVar
 
-from amaranth import Module, Signal, Value
+from amaranth import Cat, Module, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -18,6 +18,8 @@ from quantloom.core.buffer import activations_layout
 from quantloom.core.config import HALF_BYTES, CoreConfig
 from quantloom.core.groups import GroupTerms
 from quantloom.core.terms import INPUT_SCALE
+from quantloom.formats.description import CODE_BITS
+from quantloom.lib.asic import is_asic
 from quantloom.lib.logic import Struct, gated, valid_only
 from quantloom.lib.pipeline import Pipeline, delayed
 from quantloom.lib.unit import Component
@@ -48,12 +50,14 @@ class DotProduct(Component):
     `x` goes with each step, and `is_float` picks the front end. `takes_groups`, or the bit of
     `takes_floats` for the float type, lets its terms count; without, results are zero. All three
     must stay steady until `drained` says that the job's last step has reached the accumulator.
-    `o` keeps each sum until the next.
+    So must `format`, which with `is_early` is for a `FormatUse`. `o` keeps each sum until the next.
     """
 
     i: stream.Interface
     x: Struct
     is_float: Signal
+    format: Signal
+    is_early: Signal
     takes_groups: Signal
     takes_floats: Signal
     drained: Signal
@@ -86,6 +90,8 @@ class DotProduct(Component):
                 "i": In(valid_only(step_layout(config))),
                 "x": In(activations_layout(config)),
                 "is_float": In(1),
+                "format": In(CODE_BITS),
+                "is_early": In(1),
                 "takes_groups": In(1),
                 "takes_floats": In(len(config.float_formats)),
                 "drained": Out(1),
@@ -103,26 +109,37 @@ class DotProduct(Component):
             m.submodules.groups = groups
             m.d.comb += [
                 groups.enable.eq(self.takes_groups),
+                groups.valid.eq(self.i.valid),
+                groups.format.eq(self.format),
+                groups.is_early.eq(self.is_early),
                 groups.weights.eq(self.i.payload.decoded),
                 groups.x.eq(self.x),
                 groups.lend.eq(self.is_float),
             ]
         group_terms, float_terms = groups.terms if groups else [], []
         if self._config.float_formats:
-            float_terms = self._float_terms(m, groups if groups and groups.lent else None)
-        p = Pipeline(m, 0)
+            lender = groups if groups and groups.lent and not is_asic(platform) else None
+            float_terms = self._float_terms(m, lender)
+
+        def with_terms(name: str, tag: Value | int, lead: int = 0) -> Value:
+            """A tag of a step, `lead` cycles before its terms reach the accumulator."""
+            tagged, is_float = self.i.valid & tag, self.is_float
+            latencies = _FLOAT_LATENCY - lead, max(0, self._group_latency - lead)
+            of_floats = delayed(m, f"float_{name}", tagged & is_float, latencies[0])
+            of_groups = delayed(m, f"group_{name}", tagged & ~is_float, latencies[1])
+            return of_floats | of_groups
+
+        by_floats = [self.is_early | self.is_float] * len(float_terms)
+        users = _paired(list(groups.used) if groups else [], by_floats)
+        m.d.comb += accumulator.needed.eq(Cat(reduce(or_, each) for each in users))
+        p = Pipeline(m, with_terms("coming", 1, lead=1))
         p.stage("shared")
         for lane, sharers in enumerate(_paired(group_terms, float_terms)):
             shape = accumulator.shapes[lane]
             fields = ([term[name] for name in shape.layout.members] for term in sharers)
             widened = [Value.cast(shape.term(*each)) for each in fields]
-            m.d.comb += accumulator.terms[lane].eq(p.reg(f"term{lane}", reduce(or_, widened)))
-
-        def with_terms(name: str, tag: Value | int) -> Value:
-            tagged = self.i.valid & tag
-            of_floats = delayed(m, f"float_{name}", tagged & self.is_float, _FLOAT_LATENCY)
-            of_groups = delayed(m, f"group_{name}", tagged & ~self.is_float, self._group_latency)
-            return of_floats | of_groups
+            with p.needed_if(accumulator.needed[lane]):
+                m.d.comb += accumulator.terms[lane].eq(p.reg(f"term{lane}", reduce(or_, widened)))
 
         m.d.comb += [
             accumulator.i.valid.eq(with_terms("valid", 1)),
@@ -135,7 +152,7 @@ class DotProduct(Component):
         """The terms of a step of floats, a cycle short of `_FLOAT_LATENCY`; else zero."""
         shape, step = self._operand, self.i.payload
         lanes = range(self._config.float_lanes)
-        p = Pipeline(m, 0)
+        p = Pipeline(m, self.i.valid & self.is_float)
 
         p.stage("operands")
         selects = [[takes & step.used[lane] for takes in self.takes_floats] for lane in lanes]

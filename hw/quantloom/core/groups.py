@@ -1,9 +1,10 @@
 """From a step of block weights and its inputs to its terms."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from operator import add
+from typing import NamedTuple
 
 from amaranth import Cat, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data
@@ -17,8 +18,10 @@ from quantloom.core.config import CoreConfig
 from quantloom.core.scaling import Bounds, Scaler, largest_part
 from quantloom.core.steps import BlockSteps, factor_name
 from quantloom.core.terms import Part
-from quantloom.formats import GROUP
+from quantloom.formats import GROUP, BlockFormat
+from quantloom.formats.description import CODE_BITS
 from quantloom.lib.asic import is_asic
+from quantloom.lib.enables import FormatUse
 from quantloom.lib.logic import Struct, gated, one_of, resize
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
@@ -28,8 +31,16 @@ FLOAT_FACTOR_BITS = 15
 _DOT_STAGES = 1 + 2 + exact_log2(GROUP)
 """The factors, the products, a copy of them, and their tree."""
 
-_Rows = Mapping[tuple[int, int], Mapping[Part, int]]
-"""What a term adds up, by place value and by side: exclusive parts, with their largest values."""
+_Rows = dict[tuple[int, int], tuple[dict[Part, int], set[BlockFormat]]]
+"""What a term adds up, by place value and by side: exclusive parts with their largest values, and
+the formats that ever take one."""
+
+
+class _Row(NamedTuple):
+    place: int
+    largest: int
+    value: Value
+    users: frozenset[BlockFormat]
 
 
 class GroupTerms(Component):
@@ -37,10 +48,18 @@ class GroupTerms(Component):
 
     The terms' exponents have that `bias`, and they are zero unless `enable`. The first
     `lane_multipliers` lanes have one, and the others only add. While `lend`, the first `lent`
-    multiply `lent_factors`, and give `lent_products` three cycles later.
+    multiply `lent_factors`, and give `lent_products` three cycles later. An ASIC has no DSPs to
+    share, so there all lanes add and none is lent.
+
+    `valid` marks the steps. `format` and `is_early` are for a `FormatUse`, by which `used` says
+    for each term whether it can still change in this job.
     """
 
     enable: Signal
+    valid: Signal
+    format: Signal
+    is_early: Signal
+    used: Signal
     weights: Struct
     x: Struct
     lend: Signal
@@ -61,6 +80,10 @@ class GroupTerms(Component):
         super().__init__(
             {
                 "enable": In(1),
+                "valid": In(1),
+                "format": In(CODE_BITS),
+                "is_early": In(1),
+                "used": Out(len(steps.terms)),
                 "weights": In(steps.schedule.layout),
                 "x": In(activations_layout(config)),
                 "lend": In(1),
@@ -74,11 +97,14 @@ class GroupTerms(Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         weights, scales = self.weights, self.x.scale
+        codes = {format: format.code for format in self._steps.widths}
+        self._use = FormatUse(self.format, codes, self.is_early)
         used = sorted({part for parts in self._steps.parts for part in parts})
         parts = {part: self._part(m, part, is_asic(platform)) for part in used}
         for n, (scaler, term) in enumerate(zip(self._scalers, self.terms, strict=True)):
             m.submodules[f"scaler{n}"] = scaler
-            p, scale = Pipeline(m, 0), weights[f"scale{n}"]
+            needed = self._needed(format for format, _ in self._steps.terms[n])
+            p, scale = Pipeline(m, self.valid, needed), weights[f"scale{n}"]
             p.stage(f"factors{n}")
             factors = {
                 "negative": scale.negative,
@@ -90,22 +116,34 @@ class GroupTerms(Component):
             }
             m.d.comb += [
                 *(getattr(scaler, name).eq(p.reg(name, value)) for name, value in factors.items()),
-                scaler.dot.eq(self._sum(m, n, parts)),
+                scaler.dot.eq(self._sum(m, n, parts, needed)),
+                scaler.valid.eq(p.valid),
+                scaler.needed.eq(needed),
+                self.used[n].eq(needed),
                 scaler.enable.eq(self.enable),
                 term.eq(scaler.term),
             ]
         return m
 
+    def _needed(self, formats: Iterable[BlockFormat]) -> Value:
+        return self._use.by(formats) & (self.enable | self.is_early)
+
     def _part(self, m: Module, part: Part, for_asic: bool) -> Value:
         """One slot's sum, `_DOT_STAGES` after its inputs."""
-        p, name, first = Pipeline(m, 0), f"{part.kind}{part.slot}", GROUP * part.slot
+        terms = (each for of_scaler in self._steps.terms for each in of_scaler)
+        needed = self._needed(format for format, term in terms if part in dict(term.parts))
+        p = Pipeline(m, self.valid, needed)
+        name, first = f"{part.kind}{part.slot}", GROUP * part.slot
         x = [self.x.q[first + lane] for lane in range(GROUP)]
         if part.kind == "inputs":
             return p.delay(adder_tree(p, x, name), _DOT_STAGES, name)
 
         slot, q = self._steps.slots[part.slot], self.weights[f"q{part.slot}"]
-        # An ASIC has no DSPs, so only the lanes that floats borrow are built around a product.
-        multipliers = min(max((self.lent if for_asic else self._multipliers) - first, 0), GROUP)
+        if for_asic:
+            total = dot_in_cells(p, list(zip(q, x, strict=True)), slot.q, slot.zero, name)
+            return p.delay(total, _DOT_STAGES, name)
+
+        multipliers = min(max(self._multipliers - first, 0), GROUP)
         sums = []
         if multipliers:
             p.stage(f"{name}_factors")
@@ -128,15 +166,14 @@ class GroupTerms(Component):
                 return total
             sums.append(p.delay(total, _DOT_STAGES - 1, f"{name}_waiting"))
         others = [(q[lane], x[lane]) for lane in range(multipliers, GROUP)]
-        dot = dot_in_cells if for_asic else dot_by_digits
-        sums += dot(m, others, slot.q, slot.zero, _DOT_STAGES - 1)
+        sums += dot_by_digits(m, others, slot.q, slot.zero, _DOT_STAGES - 1)
         p.stage(name)
         return p.reg("value", reduce(add, sums), _holding(largest_part(slot.q, part)))
 
-    def _sum(self, m: Module, term: int, parts: Mapping[Part, Value]) -> Value:
+    def _sum(self, m: Module, term: int, parts: Mapping[Part, Value], needed: Value) -> Value:
         """That term's parts times their factors, `_sum_stages` after the inputs."""
         own, name = self._steps.parts[term], f"term{term}"
-        p = Pipeline(m, 0)
+        p = Pipeline(m, self.valid, needed)
         factors = {part: Value.cast(self.weights[factor_name(term, part)]) for part in own}
         while p.latency < _DOT_STAGES:
             p.stage(f"{name}_waiting{p.latency}")
@@ -145,40 +182,39 @@ class GroupTerms(Component):
 
         # Each bit of a factor is the reset pin of a row of registers.
         p.stage(f"{name}_rows")
-        rows: list[tuple[int, int, Value]] = []
-        for (place, side), choices in self._rows[term].items():
+        rows = []
+        for (place, side), (choices, users) in self._rows[term].items():
             gates = [(p.carry(factors[part])[place], parts[part]) for part in choices]
             largest = max(choices.values())
-            rows.append(
-                (place, largest, p.reg(f"{place}_{side}", one_of(gates), _holding(largest)))
-            )
+            with p.needed_if(self._use.by(users)):
+                value = p.reg(f"{place}_{side}", one_of(gates), _holding(largest))
+            rows.append(_Row(place, largest, value, frozenset(users)))
         while len(rows) > 1:
             p.stage(f"{name}_sum{p.latency - _DOT_STAGES}")
-            rows = [_add_rows(p, str(n), rows[n : n + 2]) for n in range(0, len(rows), 2)]
-        place, _, total = rows[0]
-        return p.delay(total.shift_left(place), self._sum_stages, name)
+            rows = [self._add_rows(p, str(n), rows[n : n + 2]) for n in range(0, len(rows), 2)]
+        return p.delay(rows[0].value.shift_left(rows[0].place), self._sum_stages, name)
+
+    def _add_rows(self, p: Pipeline, name: str, rows: Sequence[_Row]) -> _Row:
+        """Add one or two."""
+        (place, largest, total, users), *others = rows
+        for other in others:
+            shift = other.place - place
+            largest += other.largest << shift
+            total = Cat(resize(total, shift), total.shift_right(shift) + other.value)
+            users |= other.users
+        with p.needed_if(self._use.by(users)):
+            return _Row(place, largest, p.reg(name, total.as_signed(), _holding(largest)), users)
 
 
 def _rows(steps: BlockSteps, term: int) -> _Rows:
-    rows: dict[tuple[int, int], dict[Part, int]] = defaultdict(dict)
+    rows: _Rows = defaultdict(lambda: ({}, set()))
     for format, spec in steps.terms[term]:
         for part, factor in spec.parts:
             for place in range(factor.bounds()[-1].bit_length()):
-                row = rows[place, part.slot % 2]
+                row, users = rows[place, part.slot % 2]
+                users.add(format)
                 row[part] = max(row.get(part, 0), largest_part(format.ranges.q, part))
     return dict(sorted(rows.items()))
-
-
-def _add_rows(
-    p: Pipeline, name: str, rows: Sequence[tuple[int, int, Value]]
-) -> tuple[int, int, Value]:
-    """Add one or two rows, each a place value, a largest magnitude and a number."""
-    (place, largest, total), *others = rows
-    for higher, other_largest, other in others:
-        shift = higher - place
-        largest += other_largest << shift
-        total = Cat(resize(total, shift), total.shift_right(shift) + other)
-    return place, largest, p.reg(name, total.as_signed(), _holding(largest))
 
 
 def _holding(largest: int) -> Shape:

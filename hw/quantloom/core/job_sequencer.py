@@ -23,6 +23,7 @@ from quantloom.core.dot import step_layout
 from quantloom.core.gearbox import Gearbox
 from quantloom.core.planner import plan_layout
 from quantloom.decode import DecoderPipeline
+from quantloom.lib.enables import lingering
 from quantloom.lib.logic import Struct, gated, satisfies, valid_only
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
@@ -58,7 +59,7 @@ class JobSequencer(Component):
     """Turns a plan and its words into writes of the buffers, and then into steps of weights.
 
     A step starts only while `admit`, and reaches `o` at most `latency` cycles later, together with
-    what the buffers read at `address`. `running` holds the plan until `drained` ends it.
+    what the buffers `read` at `address`. `running` holds the plan until `drained` ends it.
     """
 
     plan: stream.Interface
@@ -70,6 +71,7 @@ class JobSequencer(Component):
     working: Signal
     write: Struct
     write_vector: Signal
+    read: Signal
     address: Signal
     o: stream.Interface
 
@@ -91,6 +93,7 @@ class JobSequencer(Component):
                 "working": Out(1),
                 "write": Out(write),
                 "write_vector": Out(config.vectors),
+                "read": Out(1),
                 "address": Out(write.members["address"]),
                 "o": Out(valid_only(step_layout(config))),
             }
@@ -231,7 +234,8 @@ class JobSequencer(Component):
 
     def _deliver(self, m: Module, state: _State, cursor: Cursor, gearbox: Gearbox) -> None:
         """Write inputs as they leave the gearbox, and give each step with what the buffers read."""
-        p = Pipeline(m, cursor.float_step | cursor.group_step)
+        p = Pipeline(m, cursor.float_step | cursor.group_step, clocks_bubbles=True)
+        m.d.comb += self.read.eq(p.valid)
 
         def delayed(name: str, value: Value) -> Signal:
             """A value of the cycle in which the gearbox was asked, in the newest stage."""
@@ -242,17 +246,23 @@ class JobSequencer(Component):
         p.stage("cut")
         p.stage("piece")
         scale = Signal(SCALE_BITS, reset_less=True)
-        cut_scale = p.reg("scale", gearbox.last_half)
+        is_writing = lingering(m, "writing", state.loading, Gearbox.LATENCY)
+        with p.needed_if(is_writing):
+            cut_scale = p.reg("scale", gearbox.last_half)
         with m.If(delayed("loaded_scale", state.loaded_scale)):
             m.d.sync += scale.eq(cut_scale)
+        written = delayed("written", gated(cursor.loaded_word, state.vector))
+        with p.needed_if(is_writing):
+            address = delayed("address", cursor.address)
         m.d.comb += [
-            self.write_vector.eq(delayed("written", gated(cursor.loaded_word, state.vector))),
-            self.write.address.eq(delayed("address", cursor.address)),
+            self.write_vector.eq(written),
+            self.write.address.eq(address),
             self.write.word.eq(gearbox.piece),
             self.write.scale.eq(scale),
         ]
 
-        floats = p.delay(gearbox.piece, self._reading, "step")
+        with p.needed_if(state.is_float):
+            floats = p.delay(gearbox.piece, self._reading, "step")
         lanes = range(self._config.float_lanes)
         used = Cat(~gearbox.short | (cursor.tail > HALF_BYTES * lane) for lane in lanes)
         m.d.comb += [

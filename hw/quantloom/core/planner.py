@@ -8,6 +8,7 @@ from amaranth.utils import exact_log2
 from quantloom.core.config import INPUT_BLOCK, MAX_ROWS, CoreConfig
 from quantloom.formats import BlockFormat, FloatFormat
 from quantloom.formats.description import CODE_BITS
+from quantloom.lib.enables import only_when
 from quantloom.lib.unit import Component
 
 
@@ -119,6 +120,9 @@ class Planner(Component):
             | (job.vectors == 0)
             | (job.vectors > config.vectors)
         )
+
+        looked_up = known, plan.is_float, plan.width, block_weights, bad_size
+        only_when(m, ~self.i.ready & ~self.o.valid, *looked_up, digits, digits_left)
 
         with m.FSM():
             with m.State("empty"):

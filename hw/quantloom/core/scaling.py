@@ -61,12 +61,14 @@ def largest_part(q: range, part: Part) -> int:
 class Scaler(Component):
     """`LATENCY` cycles after `dot`, `term` is `+-significand * 2^exponent * integer * dot * dx`.
 
-    The other factors come `lead` cycles before `dot`. The term is zero unless `enable`, which must
-    be steady meanwhile.
+    The other factors come `lead` cycles before `dot`, with `valid`. The term is zero unless
+    `enable`, which must be steady meanwhile. `needed` is as a `Pipeline` takes it.
     """
 
     LATENCY = 5
 
+    valid: Signal
+    needed: Signal
     enable: Signal
     negative: Signal
     significand: Signal
@@ -83,6 +85,8 @@ class Scaler(Component):
         exponents = range(min(-1, bounds.shape.low - dx.low), bounds.shape.high - dx.high + 1)
         super().__init__(
             {
+                "valid": In(1),
+                "needed": In(1),
                 "enable": In(1),
                 "negative": In(1),
                 "significand": In(max(1, bounds.significand.bit_length())),
@@ -98,7 +102,7 @@ class Scaler(Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         bounds, for_asic = self._bounds, is_asic(platform)
-        p = Pipeline(m, 0)
+        p = Pipeline(m, self.valid, self.needed)
 
         while p.latency < self._lead - 2:
             p.stage(f"waiting{p.latency}")
@@ -140,6 +144,7 @@ class Scaler(Component):
         p.stage("product_parts")
         parts = multiply(p, "product", weight, scaled_input)
 
+        p.valid |= ~self.enable  # A float's term is sooner, and must meet a zero.
         p.stage("product")
         product = _add_parts(parts)
         if for_asic:

@@ -10,7 +10,9 @@ from typing import Generic, TypeVar
 from amaranth import Cat, Const, Elaboratable, Module, Mux, Signal, Value
 
 from quantloom.decode.memories import rom
+from quantloom.decode.step_sequencer import StepSequencer
 from quantloom.decode.steps import Step
+from quantloom.lib.enables import only_when
 
 SourceT = TypeVar("SourceT", bound=Hashable)
 
@@ -32,13 +34,17 @@ class StepTable(Elaboratable):
     `slot` alone, and needs no delay, since the format changes only while the pipeline is empty.
     """
 
-    def __init__(self, steps: Sequence[Step], slot: Value, step: Value) -> None:
-        self._slot, self._step = slot, step
+    def __init__(
+        self, steps: Sequence[Step], sequencer: StepSequencer, valids: Sequence[Value]
+    ) -> None:
+        """By the end, `valids` must say for each rank whether it holds a step."""
+        self._valids = valids
+        self._sequencer, self._slot, self._step = sequencer, sequencer.slot, sequencer.step
         by_format = groupby(steps, lambda step: step.format)
         self._format_rows = [sum(1 << step.row for step in each) for _, each in by_format]
         self._static: list[_Column] = []
         self._dynamic: list[_Column] = []
-        self._gates: list[tuple[Signal, Value]] = []
+        self._gates: list[tuple[Signal, Value, int]] = []
         self._given: dict[tuple[int, int, int], Value] = {}
 
     def select(self, on: int, off: int, rank: int) -> Value:
@@ -63,7 +69,7 @@ class StepTable(Elaboratable):
             return self._bit(on, off, rank)
         gated = Signal(name=f"gated{len(self._gates)}_rank{rank}", reset_less=True)
         gate = self._bit(formats, off & ~formats, rank)
-        self._gates.append((gated, gate & self._bit(on, off & formats, rank - 1)))
+        self._gates.append((gated, gate & self._bit(on, off & formats, rank - 1), rank))
         return gated
 
     def _bit(self, on: int, off: int, rank: int) -> Value:
@@ -79,18 +85,23 @@ class StepTable(Elaboratable):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        m.d.sync += [gated.eq(value) for gated, value in self._gates]
+        m.d.sync += [gated.eq(value) for gated, value, _ in self._gates]
+        for gated, _, rank in self._gates:
+            only_when(m, self._valids[rank - 1], gated)
         if self._static:
             words = [_word(self._static, rows) for rows in self._format_rows]
             [modes] = rom(m, "modes", words, len(self._static), [self._slot], in_logic=True)
+            only_when(m, self._sequencer.starting, modes)
             m.d.comb += [column.taps[0].eq(modes[n]) for n, column in enumerate(self._static)]
         if self._dynamic:
             rows = range(len(self._format_rows) << len(self._step))
             words = [_word(self._dynamic, 1 << row) for row in rows]
             [word] = rom(m, "steps", words, len(self._dynamic), [Cat(self._step, self._slot)])
+            only_when(m, self._valids[0], word)
             for rank in range(2, max(max(column.taps) for column in self._dynamic) + 1):
                 earlier, word = word, Signal(len(word), name=f"rank{rank}", reset_less=True)
                 m.d.sync += word.eq(earlier)
+                only_when(m, self._valids[rank - 1], word)
                 for n, column in enumerate(self._dynamic):
                     if rank in column.taps:
                         m.d.comb += column.taps[rank].eq(word[n])

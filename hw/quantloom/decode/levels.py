@@ -21,6 +21,7 @@ from quantloom.decode.steps import Step
 from quantloom.formats import BlockFormat
 from quantloom.formats.expressions import Number
 from quantloom.formats.formulas import tabulate
+from quantloom.lib.enables import only_when
 from quantloom.lib.unit import Component
 
 NIBBLE = 4
@@ -66,12 +67,13 @@ class LevelTable(Component):
     """Gives `values[n]` for `codes[n]` a cycle later, from table `choice` as of the last `load`.
 
     `choice` must hold from the cycle after `load`. A step that is issued while `loading` is low,
-    and presents its codes `lead` cycles later, finds the table complete.
+    and with `valid` presents its codes `lead` cycles later, finds the table complete.
     """
 
     load: Signal
     choice: Signal
     loading: Signal
+    valid: Signal
     codes: "data.View[data.ArrayLayout]"
     values: "data.View[data.ArrayLayout]"
 
@@ -82,6 +84,7 @@ class LevelTable(Component):
                 "load": In(1),
                 "choice": In(range(len(tables))),
                 "loading": Out(1),
+                "valid": In(1),
                 "codes": In(data.ArrayLayout(NIBBLE, lanes)),
                 "values": Out(data.ArrayLayout(width, lanes)),
             }
@@ -101,6 +104,7 @@ class LevelTable(Component):
         [word] = rom(m, "tables", words, self._width, [Cat(entry, self.choice)], in_logic=True)
         writing, written = Signal(), Signal(NIBBLE, reset_less=True)
         m.d.sync += [writing.eq(~done), written.eq(entry)]
+        only_when(m, ~done, word, written)
         # A copy for each lane: Yosys cannot map a memory with 16 read ports.
         for lane in range(self._lanes):
             table: Ram = Memory(shape=self._width, depth=_ENTRIES, init=[])
@@ -113,4 +117,5 @@ class LevelTable(Component):
                 read.addr.eq(self.codes[lane]),
                 Value.cast(self.values[lane]).eq(read.data),
             ]
+            only_when(m, self.valid, read.data)
         return m

@@ -6,6 +6,7 @@ from amaranth.lib.wiring import In, Out
 
 from quantloom.decode.schedule import Schedule
 from quantloom.decode.windows import alignment_bits, ring_row_bits
+from quantloom.lib.enables import only_when
 from quantloom.lib.unit import Component
 
 
@@ -15,8 +16,8 @@ class StepSequencer(Component):
     A job spends a cycle looking up its format and one being checked, in which `starting` is high,
     and `changed` too if its format is a new one. `slot` is that format's place in the list. While
     `issued`, `step` is the step's number, `base` the ring address of its block without its
-    `alignment_bits`, and `last` says that it ends the job. `delay` is for the rings. Steps wait for
-    `admit`; a new format waits for `drained`.
+    `alignment_bits`, `ends_block` marks its last step, and `last` the job's. `delay` is for the
+    rings. Steps wait for `admit`; a new format waits for `drained`.
     """
 
     LATENCY = 2
@@ -30,6 +31,7 @@ class StepSequencer(Component):
     changed: Signal
     refused: Signal
     issued: Signal
+    ends_block: Signal
     last: Signal
     slot: Signal
     step: Signal
@@ -49,6 +51,7 @@ class StepSequencer(Component):
                 "changed": Out(1),
                 "refused": Out(1),
                 "issued": Out(1),
+                "ends_block": Out(1),
                 "last": Out(1),
                 "slot": Out(range(len(config.formats))),
                 "step": Out(schedule.step_bits),
@@ -88,6 +91,9 @@ class StepSequencer(Component):
 
         size_less_word = Signal(range(-config.bus_bytes, largest), reset_less=True)
         m.d.sync += size_less_word.eq(size - config.bus_bytes)
+
+        only_when(m, looking_up, self.slot, size, last_step)
+        only_when(m, self.starting, size_less_word)
 
         # Receive blocks. Both counts are offset so that a sign bit is their only test.
         receiving = Signal()
@@ -142,6 +148,9 @@ class StepSequencer(Component):
         with m.If(~busy):
             delay = offset[:aligned]
             m.d.sync += [self.base.eq(offset[aligned:] + delay), self.delay.eq(delay)]
+        only_when(m, accepted | looking_up, change)
+        only_when(m, accepted | busy, blocks_less_two, missing_less_one, self.base)
+        m.d.comb += self.ends_block.eq(finished)
         with m.If(self.refused | self.last):
             m.d.sync += busy.eq(0)
         return m

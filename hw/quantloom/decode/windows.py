@@ -6,6 +6,7 @@ enough bytes before it, so that one read and one short shift give any run of byt
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, Value
@@ -16,6 +17,7 @@ from amaranth.lib.wiring import In, Out
 from quantloom.decode.config import DecoderConfig
 from quantloom.decode.memories import Ram
 from quantloom.lib.asic import is_asic
+from quantloom.lib.enables import only_when
 from quantloom.lib.unit import Component
 
 BLOCK_RAM_WIDTH = 36
@@ -70,14 +72,16 @@ def ring_row_bits(config: DecoderConfig) -> int:
 class Rings(Component):
     """Takes a word on `write`, a byte late if `delay`. `restart` sends the next one to row 0.
 
-    `rows[n]` is the row of ring n that `address[n]` named a cycle before. For a window of nibbles,
-    all its low nibbles come before the high ones.
+    `rows[n]` is the row of ring n that `address[n]` named a cycle before, with `read`. For a window
+    of nibbles, all its low nibbles come before the high ones. Only `needed` rings count.
     """
 
     restart: Signal
     write: Signal
     delay: Signal
     word: Signal
+    needed: Signal
+    read: Signal
     address: "data.View[data.ArrayLayout]"
     rows: "data.View[data.StructLayout]"
 
@@ -92,6 +96,8 @@ class Rings(Component):
                 "write": In(1),
                 "delay": In(1),
                 "word": In(8 * config.bus_bytes),
+                "needed": In(len(windows)),
+                "read": In(1),
                 "address": In(data.ArrayLayout(ring_row_bits(config), len(windows))),
                 "rows": Out(data.StructLayout(widths)),
             }
@@ -107,9 +113,12 @@ class Rings(Component):
         recent = Signal(longest, reset_less=True)
         writing = Signal(reset_less=True)
         write_row = Signal(ring_row_bits(self._config), reset_less=True)
-        # No step reads a word so soon, so the handshake need not reach all of `recent`.
-        arrived, given = Signal(reset_less=True), Signal.like(self.word, reset_less=True)
-        m.d.sync += [arrived.eq(self.write), given.eq(self.word), writing.eq(arrived)]
+        arrived, given = self.write, self.word
+        if not is_asic(platform):
+            # No step reads a word so soon, so the handshake need not reach all of `recent`.
+            arrived, given = Signal(reset_less=True), Signal.like(self.word, reset_less=True)
+            m.d.sync += [arrived.eq(self.write), given.eq(self.word)]
+        m.d.sync += writing.eq(arrived)
         held_back = Signal(8, reset_less=True)
         word = Mux(self.delay, Cat(held_back, given[:-8]), given)
         with m.If(arrived):
@@ -118,6 +127,11 @@ class Rings(Component):
             m.d.sync += write_row.eq(0)
         with m.Elif(writing):
             m.d.sync += write_row.eq(write_row + 1)
+
+        lengths = [len(self.row(n)) for n in range(len(self._windows))]
+        for shorter, length in pairwise([0, *sorted(set(lengths))]):
+            reaching = Cat(self.needed[n] for n, each in enumerate(lengths) if each >= length)
+            only_when(m, reaching.any(), recent[longest - length : longest - shorter])
 
         for n, shape in enumerate(self._windows):
             row = recent[-len(self.row(n)) :]
@@ -146,6 +160,8 @@ class Rings(Component):
                     read.addr.eq(self.address[n]),
                     self.row(n)[part].eq(read.data),
                 ]
+                only_when(m, self.needed[n], write.data)
+                only_when(m, self.needed[n] & self.read, read.data)
         return m
 
 

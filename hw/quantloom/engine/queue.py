@@ -11,6 +11,7 @@ from quantloom.bus.register_file import RegisterFile
 from quantloom.bus.writer import write_layout
 from quantloom.core.config import HALF_BYTES, INPUT_BLOCK
 from quantloom.core.planner import Planner, Refusal, plan_layout
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import Struct
 from quantloom.lib.unit import Component
 
@@ -108,6 +109,11 @@ class JobQueue(Component):
             verdict.alignment.eq(faults.alignment & ~bad_shape & ~bad_format),
             accepted.eq(~(faults.alignment | bad_shape | bad_format)),
         ]
+
+        places = read.inputs, read.input_stride, read.weights, write
+        only_when(m, planner.i.valid, faults, *places)
+        planning = ~planner.i.ready & ~planner.o.valid
+        only_when(m, planning, input_bytes, read.input_words, spill, verdict, accepted)
 
         start = command.start & ~command.abort
         leaves = planner.o.valid & self.advance

@@ -1,8 +1,11 @@
-"""One gate that stops a unit's clock while it has nothing to do."""
+"""One gate that stops a unit's clock while it has nothing to do, and its registers' enables."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from amaranth import Cat, ClockDomain, Fragment, Instance, Module, Signal
+from amaranth import Cat, ClockDomain, Fragment, Instance, Module, Mux, Signal
+from amaranth.hdl import MemoryInstance
+from amaranth.hdl._ast import Switch
 
 from quantloom.errors import InputError
 from quantloom.export.ports import SCAN_ENABLE
@@ -58,3 +61,31 @@ def add_clock_gate(fragment: Any, gated: Any, module: str, unit: Unit, platform:
     fragment.add_domains(free)
     fragment.add_subfragment(Fragment.get(m, platform), "clock")  # type: ignore[no-untyped-call]
     return scan_enable
+
+
+def add_enables(top: Any, platform: Asic) -> None:
+    """Make each register or memory port that was given a condition stand still without it."""
+    owners: dict[int, tuple[Any, str]] = {}
+    ports: dict[int, Any] = {}
+    for fragment in _fragments(top):
+        for domain, statements in fragment.statements.items():
+            owners |= {id(signal): (fragment, domain) for signal in statements._lhs_signals()}
+        if isinstance(fragment, MemoryInstance):
+            memory: Any = fragment
+            ports |= {id(port._data): port for port in memory._read_ports + memory._write_ports}
+
+    given: list[tuple[Any, Any]] = platform.enables
+    for condition, register in (each for each in given if len(each[1])):
+        [signal] = register._lhs_signals()
+        if port := ports.get(id(signal)):
+            port._en = Mux(condition, port._en, 0)
+        else:
+            fragment, domain = owners[id(signal)]
+            assert domain != "comb", f"{signal.name} is no register"
+            fragment.add_statements(domain, Switch(condition, [(0, [register.eq(register)], None)]))
+
+
+def _fragments(top: Any) -> Iterator[Any]:
+    yield top
+    for part, *_ in top.subfragments:
+        yield from _fragments(part)

@@ -15,7 +15,7 @@ from amaranth.back.rtlil import convert  # type: ignore[import-untyped]
 from amaranth.hdl._ir import PortDirection
 
 from quantloom.errors import InputError
-from quantloom.export.gating import add_clock_gate, gate_module
+from quantloom.export.gating import add_clock_gate, add_enables, gate_module
 from quantloom.export.memories import (
     Memory,
     extract_memories,
@@ -120,6 +120,7 @@ def to_rtlil(unit: Unit, name: str, style: Style) -> str:
     common = {CLOCK: domain.clk, RESET: domain.rst}
     fragment.add_domains(domain)
     if isinstance(platform, Asic) and platform.gates_clock:
+        add_enables(fragment, platform)
         common[SCAN_ENABLE] = add_clock_gate(fragment, domain, gate_module(name), unit, platform)
     directions = dict.fromkeys(common, True) | {p.member: p.is_input for p in ports_of(unit)}
     members = common | {

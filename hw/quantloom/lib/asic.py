@@ -14,6 +14,8 @@ class Asic:
 
     gates_clock: bool
     at_work: list[Value] = field(default_factory=list)
+    enables: list[tuple[Value, Value]] = field(default_factory=list)
+    """Conditions, each with a register that need change only then."""
 
 
 def is_asic(platform: object) -> bool:

@@ -5,6 +5,7 @@ from amaranth.hdl import ShapeLike
 from amaranth.lib import stream
 from amaranth.lib.wiring import In, Out
 
+from quantloom.lib.enables import only_when
 from quantloom.lib.unit import Component
 
 
@@ -26,6 +27,7 @@ class Decoupler(Component):
         for number, place in enumerate(places):
             with m.If(~is_full & (to_write == number)):
                 m.d.sync += place.eq(self.i.payload)
+        only_when(m, self.i.valid, *places)
         m.d.sync += [
             to_write.eq(to_write ^ comes),
             to_read.eq(to_read ^ goes),

@@ -1,6 +1,7 @@
 """Fixed-latency pipelines, and the FIFO that absorbs back-pressure at their edge."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar, overload
 
 from amaranth import Cat, Module, Signal, Value
@@ -8,9 +9,12 @@ from amaranth.hdl import ShapeLike, ValueLike
 from amaranth.lib import data, fifo, stream
 from amaranth.lib.wiring import In, Out
 
+from quantloom.lib.enables import ALWAYS, Enables, only_when
 from quantloom.lib.unit import Component
 
 ViewT = TypeVar("ViewT", bound="data.View[Any]")
+_LONG_DELAY = 5
+"""So many flip-flops are worth a clock gate of their own."""
 
 
 class Pipeline:
@@ -24,15 +28,24 @@ class Pipeline:
         product = p.reg("value", a * b)
         p.stage("sum")
         total = p.reg("value", product + p.carry(c))
+
+    With clock gating its registers change only while `needed`, which must be steady as long as data
+    is under way. Unless `clocks_bubbles`, they also mean nothing while their stage is not valid.
     """
 
-    def __init__(self, m: Module, valid: ValueLike) -> None:
+    def __init__(
+        self, m: Module, valid: ValueLike, needed: Value = ALWAYS, clocks_bubbles: bool = False
+    ) -> None:
         self._m = m
         self._stages: list[str] = []
         # By id, since comparing values builds logic. Each entry keeps its value alive.
         self._copies: dict[int, tuple[int, list[ValueLike]]] = {}
         self.valid = Value.cast(valid)
         """Whether the newest stage holds data."""
+        self._enables, self._clocks_bubbles = Enables(m), clocks_bubbles
+        self._arrivals: list[Value] = []
+        self._needed: tuple[Value, ...] = (needed,)
+        self._needs: dict[int, tuple[Value, ...]] = {}
 
     @property
     def latency(self) -> int:
@@ -42,9 +55,18 @@ class Pipeline:
     def stage(self, name: str) -> None:
         """Open the next stage."""
         self._stages.append(name)
+        self._arrivals.append(ALWAYS if self._clocks_bubbles else self.valid)
         valid = Signal(name=f"{name}_valid")
         self._m.d.sync += valid.eq(self.valid)
         self.valid = valid
+
+    @contextmanager
+    def needed_if(self, condition: Value) -> Iterator[None]:
+        """Add a condition to `needed`, for the registers made within and all copies of them."""
+        outer = self._needed
+        self._needed += (condition,)
+        yield
+        self._needed = outer
 
     @overload
     def reg(self, name: str, value: ViewT) -> ViewT: ...
@@ -52,7 +74,8 @@ class Pipeline:
     def reg(self, name: str, value: ValueLike, shape: ShapeLike | None = None) -> Signal: ...
     def reg(self, name: str, value: ValueLike, shape: ShapeLike | None = None) -> ValueLike:
         """Register `value` in the newest stage, as `shape` if one is given."""
-        register = self._register(f"{self._stages[-1]}_{name}", value, shape)
+        register = self._register(self.latency - 1, name, value, self._needed, shape)
+        self._needs[id(register)] = self._needed
         self._copies[id(register)] = (self.latency, [register])
         return register
 
@@ -88,8 +111,9 @@ class Pipeline:
         name = getattr(Value.cast(value), "name", "carried")
         if rank:
             name = name.removeprefix(f"{self._stages[rank - 1]}_")
-        for stage in self._stages[rank + len(copies) - 1 : -1]:
-            copies.append(self._register(f"{stage}_{name}", copies[-1]))
+        needs = self._needs.get(id(value), self._needed)
+        for stage in range(rank + len(copies) - 1, self.latency - 1):
+            copies.append(self._register(stage, name, copies[-1], needs))
         return copies[-1]
 
     def delay(self, value: Value, latency: int, name: str) -> Value:
@@ -99,11 +123,20 @@ class Pipeline:
             value = self.reg("value", value)
         return value
 
-    def _register(self, name: str, value: ValueLike, shape: ShapeLike | None = None) -> Signal:
+    def _register(
+        self,
+        stage: int,
+        name: str,
+        value: ValueLike,
+        needs: Sequence[Value],
+        shape: ShapeLike | None = None,
+    ) -> Signal:
         if shape is None:
             shape = value.shape() if isinstance(value, data.View) else Value.cast(value).shape()
-        register = Signal(shape, name=name, reset_less=True)
+        register = Signal(shape, name=f"{self._stages[stage]}_{name}", reset_less=True)
         self._m.d.sync += Value.cast(register).eq(value)
+        for condition in (*needs, self._arrivals[stage]):
+            self._enables.add(condition, register)
         return register
 
 
@@ -111,14 +144,18 @@ def delayed(m: Module, name: str, strobe: ValueLike, cycles: int) -> Value:
     """Return a one-bit strobe, `cycles` later. Reset clears those under way."""
     history = Signal(cycles, name=name)
     m.d.sync += history.eq(Cat(strobe, history))
+    if cycles >= _LONG_DELAY:
+        only_when(m, Cat(strobe, history).any(), history)
     return history[-1] if cycles else Value.cast(strobe)
 
 
 class History:
     """Some values of a stage, as they were a number of valid cycles ago."""
 
-    def __init__(self, m: Module, name: str, values: Mapping[int, Value], valid: Value) -> None:
-        self._m, self._name, self._valid = m, name, valid
+    def __init__(
+        self, m: Module, name: str, values: Mapping[int, Value], valid: Value, needed: Value
+    ) -> None:
+        self._m, self._name, self._valid, self._needed = m, name, valid, needed
         self._copies = {key: [value] for key, value in values.items()}
 
     def at(self, age: int, key: int) -> Value:
@@ -129,6 +166,7 @@ class History:
             older = Signal(len(copies[0]), name=name, reset_less=True)
             with self._m.If(self._valid):
                 self._m.d.sync += older.eq(copies[-1])
+            only_when(self._m, self._needed, older)
             copies.append(older)
         return copies[age]
 

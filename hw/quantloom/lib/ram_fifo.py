@@ -8,6 +8,7 @@ from amaranth.lib import memory, stream
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
+from quantloom.lib.enables import only_when
 from quantloom.lib.unit import Component
 
 NO_COLLISION_LOGIC: dict[str, Any] = {"no_rw_check": 1}
@@ -64,4 +65,6 @@ class RamFifo(Component):
                 m.d.sync += taken.eq(taken + 1)
         with m.If(moves):
             m.d.sync += [self.o.valid.eq(fetched), oldest.eq(read.data)]
+        only_when(m, written != taken, read.data)
+        only_when(m, fetched, oldest)
         return m

@@ -12,6 +12,7 @@ from quantloom.core import CoreConfig
 from quantloom.core.config import INPUT_BLOCK
 from quantloom.core.datapath import CoreDatapath
 from quantloom.lib.decoupler import Decoupler
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import select
 from quantloom.lib.pipeline import delayed
 from quantloom.lib.ram_fifo import RamFifo
@@ -82,18 +83,21 @@ class NpuCore(CoreDatapath):
             m.d.sync += left.eq(left - 1)
             with m.If(left[-1]):
                 m.d.sync += [reading.eq(0), is_reading.eq(0)]
+        only_when(m, self.fetch | is_reading, left)
 
     def _round(self, m: Module, fifos: list[RamFifo]) -> None:
         """Take each sum of the job's vectors through a rounder into its FIFO."""
         for number, rounder in enumerate(self._rounders):
             m.submodules[f"rounder{number}"] = rounder
             sums = [dot.o for dot in self._dots[number * self._turns :][: self._turns]]
-            exact = Value.cast(sums[0].payload)
+            exact, valid = Value.cast(sums[0].payload), sums[0].valid
             if self._turns > 1:
                 either = Signal.like(exact, name=f"either{number}", reset_less=True)
                 m.d.sync += either.eq(Mux(sums[0].valid, exact, sums[-1].payload))
-                exact = either
-            m.d.comb += rounder.i.payload.eq(exact)
+                in_turn = valid | delayed(m, f"second{number}", valid, 1)
+                only_when(m, in_turn, either)
+                exact, valid = either, delayed(m, f"either{number}_valid", in_turn, 1)
+            m.d.comb += [rounder.i.payload.eq(exact), rounder.i.valid.eq(valid)]
 
         for vector, (dot, fifo) in enumerate(zip(self._dots, fifos, strict=True)):
             number, turn = divmod(vector, self._turns)

@@ -6,7 +6,9 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from quantloom.bus.area_writer import ENTRY, Entry
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import Struct, gated, one_of, valid_only
+from quantloom.lib.pipeline import delayed
 from quantloom.lib.unit import Component
 from quantloom.npu.config import NpuConfig
 from quantloom.npu.instructions import BANK_SHIFT, SKIP_BITS, Setting
@@ -25,10 +27,11 @@ class Dispatch(Component):
     """Keeps the settings, turns offsets into addresses, and starts loads and jobs.
 
     Nothing that reads the work area starts while `storing`. `sets_index` marks the cycle in which
-    the order's value is FIRST_INDEX.
+    the order's value is FIRST_INDEX. `order_coming` is as the sequencer gives it.
     """
 
     order: stream.Interface
+    order_coming: Signal
     model: Signal
     program: Signal
     work: Signal
@@ -46,6 +49,7 @@ class Dispatch(Component):
         super().__init__(
             {
                 "order": In(stream.Signature(ORDER)),
+                "order_coming": In(1),
                 **{name: In(config.addr_bits) for name in _REGIONS},
                 "storing": In(1),
                 "has_room": In(1),
@@ -93,6 +97,9 @@ class Dispatch(Component):
         multiplies = any_of("multiplies", Setting.MULTIPLY_MODEL, Setting.MULTIPLY_WORK)
         names_inputs = any_of("names_inputs", Setting.INPUTS_PROGRAM, Setting.INPUTS_WORK)
         places = any_of("places", Setting.STORE, Setting.STRIDE)
+        flags = *sets.values(), loads, multiplies, names_inputs, places
+        only_when(m, self.order_coming, base, *flags)
+        only_when(m, delayed(m, "has_base", self.order_coming, 1), address)
         kept = {
             Setting.COUNT: count,
             Setting.FORMAT: job.format,

@@ -7,6 +7,7 @@ from amaranth.utils import exact_log2
 
 from quantloom.core.config import HALF_BYTES, INPUT_BLOCK
 from quantloom.core.planner import Planner, Refusal, job_layout, plan_layout
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import gated
 from quantloom.lib.unit import Component
 from quantloom.npu.config import TILE, NpuConfig, i8
@@ -98,7 +99,7 @@ class NextJob(Component):
         m.d.comb += self.plan.valid.eq(accepted & ~is_planned)
         with m.If(self.plan.valid & self.plan.ready):
             m.d.sync += is_planned.eq(1)
-        with m.FSM():
+        with m.FSM() as fsm:
             with m.State("empty"):
                 m.d.sync += [read.address.eq(given.inputs), weights.eq(given.weights[word_bits:])]
                 m.d.sync += [self.is_cached.eq(given.is_cached), is_planned.eq(0)]
@@ -130,4 +131,8 @@ class NextJob(Component):
                     m.d.comb += planner.o.ready.eq(1)
                     m.d.sync += [on_weights.eq(0), accepted.eq(0)]
                     m.next = "empty"
+        has_job = ~fsm.ongoing("empty")
+        only_when(m, self.i.valid | has_job, read.address, weights, stride, inputs_left)
+        sizes = is_strided, input_bytes, bytes_read, spill, read.words, read.more
+        only_when(m, has_job & ~settled[1], *sizes)
         return m

@@ -8,6 +8,7 @@ from amaranth.utils import exact_log2
 from quantloom.bus import axi
 from quantloom.bus.strided_reader import StridedReader
 from quantloom.lib.decoupler import Decoupler
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import select
 from quantloom.lib.unit import Component
 from quantloom.npu.instructions import SKIP_BITS
@@ -82,6 +83,7 @@ class Loader(Component):
         with m.Elif(moves & reader.o.valid):
             m.d.sync += [slot.eq(slot + 1), left.eq(left - 1), active.eq(~left[-1])]
             m.d.sync += to_drop.eq(Mux(to_drop[-1], skip, to_drop) - 1)
+        only_when(m, self.start.valid | active, slot, left, skip, to_drop)
         with m.If(self.halt):
             m.d.sync += active.eq(0)
         return m

@@ -9,12 +9,13 @@ from amaranth.utils import exact_log2
 from quantloom.bus import axi
 from quantloom.bus.arbiter import ReadArbiter
 from quantloom.bus.area_writer import AreaWriter
-from quantloom.bus.register_file import RegisterFile, peripheral_ports
+from quantloom.bus.register_file import BUSY_BITS, RegisterFile, peripheral_ports
 from quantloom.bus.registers import WORD_BITS
 from quantloom.bus.software import Software
 from quantloom.bus.strided_reader import StridedReader
 from quantloom.core.core import core_constants
 from quantloom.lib.decoupler import Decoupler
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import gated
 from quantloom.lib.unit import Saving, Unit
 from quantloom.npu import text_section
@@ -92,6 +93,7 @@ class Npu(Unit):
             has_entry.eq((vector.stored.valid | dispatch.entry.valid) & ~halt),
             entry.eq(Mux(vector.stored.valid, of_piece, dispatch.entry.payload.as_value())),
         ]
+        only_when(m, vector.stored.valid | dispatch.entry.valid, entry)
         m.d.comb += [
             words.o.ready.eq(core.x.ready | core.w.ready),
             *(part.halt.eq(halt) for part in (reader, loader, writer)),
@@ -112,6 +114,7 @@ class Npu(Unit):
             sequencer.reduced.eq(vector.reduced),
             sequencer.tokens.eq(Cat(registers[name] for name in TOKENS)),
             sequencer.position.eq(registers["POSITION"]),
+            dispatch.order_coming.eq(sequencer.order_coming),
             dispatch.model.eq(model),
             dispatch.program.eq(program),
             dispatch.work.eq(work),
@@ -166,6 +169,7 @@ class Npu(Unit):
         left = Signal(WORD_BITS + 1, reset_less=True)
         counts = Signal()
         m.d.sync += [counts.eq(~excused), ticks.eq(gated(~halt, ticks[:-1] + counts))]
+        only_when(m, halt | ticks[:BUSY_BITS].all() | ticks[-1], ticks[BUSY_BITS:])
         with m.If(halt | ticks[-1]):
             m.d.sync += left.eq(Mux(halt, registers["CYCLE_LIMIT"], left - 1))
         return left[-1] & ~halt

@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
 from quantloom.core.config import MAX_VECTORS
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import Struct, gated, one_of, select
 from quantloom.lib.ram_fifo import NO_COLLISION_LOGIC
 from quantloom.lib.unit import Component
@@ -36,8 +37,9 @@ class ProgramSequencer(Component):
     the pass, less one, and `vector` the chosen one. `wants_results` comes a cycle before the
     `start` of an operation that takes the core's.
 
-    Each SET leaves by `order`, whose payload is steady from the cycle before `valid` rises. Pages
-    come by `page`. `ended` or `refused` stays high once the program has said so.
+    Each SET leaves by `order`, whose payload is steady from the cycle before `valid` rises, which
+    `order_coming` marks. Pages come by `page`. `ended` or `refused` stays high once the program has
+    said so.
     """
 
     tokens: Struct
@@ -46,6 +48,7 @@ class ProgramSequencer(Component):
     position: Signal
     is_prompt: Signal
     order: stream.Interface
+    order_coming: Signal
     page: stream.Interface
     wants_results: Signal
     start: Signal
@@ -69,6 +72,7 @@ class ProgramSequencer(Component):
                 **{name: In(32) for name in ("position", "reduced")},
                 "is_prompt": In(1),
                 "order": Out(stream.Signature(ORDER)),
+                "order_coming": Out(1),
                 "page": In(stream.Signature(WORD)),
                 "operation": Out(OPERATION),
                 **{name: Out(32) for name in ("a", "b", "c", "first")},
@@ -163,7 +167,7 @@ class ProgramSequencer(Component):
             ]
         )
 
-        with m.FSM():
+        with m.FSM() as fsm:
             with m.State("clear"):
                 m.d.sync += [to.eq(0), result.eq(0), writes.eq(1)]
                 m.next = "enter"
@@ -244,4 +248,9 @@ class ProgramSequencer(Component):
                     with m.If(self.page.payload.last):
                         m.d.sync += counter.eq(0)
                         m.next = "jump"
+        m.d.comb += self.order_coming.eq(fsm.ongoing("offer"))
+        operands = left, right, subtracts, adds, *does.values()
+        only_when(m, fsm.ongoing("read") | self.start, *operands)
+        only_when(m, ~on_vector | self.done, result)
+        only_when(m, ~on_vector & ~self.order.valid & ~self.page.ready, fetch.data)
         return m

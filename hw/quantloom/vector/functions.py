@@ -7,6 +7,7 @@ from amaranth import Cat, Module, Mux, Value, signed
 from amaranth.lib import memory
 
 from quantloom.arith.floats import FP32
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import gated
 from quantloom.lib.pipeline import Pipeline
 from quantloom.vector.operation import Function
@@ -69,6 +70,7 @@ def evaluate(m: Module, p: Pipeline, function: Any, x: Value) -> Value:
     m.submodules.chords = table
     port = table.read_port()
     m.d.comb += port.addr.eq(Cat(place[_OFFSET_BITS:], curve))
+    only_when(m, p.valid, port.data)
     p.stage("looked_up")
     falling = Mux(is_root, (3 * FP32.bias - 1) // 2, 2 * FP32.bias - 1) - taken_off
     exponent = p.reg("exponent", Mux(is_power, whole + FP32.bias, falling))

@@ -9,6 +9,7 @@ from amaranth.utils import exact_log2
 
 from quantloom.arith.floats import BF16, FP16, FP32, FloatType
 from quantloom.core.config import INPUT_BLOCK
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import gated, valid_only
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
@@ -93,9 +94,10 @@ class Quantizer(Component):
         too_large, ends = p.reg("too_large", too_large), p.reg("last", ends)
 
         is_word, is_byte = wants[Store.F32], wants[Store.LOW_BYTE]
+        gives = p.valid | (self.i.valid & (is_word | is_byte))
         piece = Signal.like(self.o.payload, name="piece", reset_less=True)
         m.d.sync += [
-            self.o.valid.eq(p.valid | (self.i.valid & (is_word | is_byte))),
+            self.o.valid.eq(gives),
             piece.data.eq(
                 Mux(is_word, word, Mux(is_byte, word[:8].replicate(4), half.replicate(2)))
             ),
@@ -103,6 +105,7 @@ class Quantizer(Component):
             piece.last.eq(Mux(is_word | is_byte, last, ends)),
             self.overflow.eq(p.valid & too_large),
         ]
+        only_when(m, gives, piece)
         m.d.comb += self.o.payload.eq(piece)
         return m
 
@@ -165,5 +168,6 @@ class Quantizer(Component):
         starts, pairs, ends = p.reg("tags", p.carry(tags))
         before = Signal.like(level, name="level_before")
         m.d.sync += before.eq(level)
+        only_when(m, p.valid, before)
         positive = Cat(p.reg("scale", p.carry(whole_scale)), Const(0, 1))
         return p.valid & (starts | pairs), ends, starts, Cat(before, level), positive

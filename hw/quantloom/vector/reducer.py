@@ -8,6 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2
 
 from quantloom.arith.floats import FP32
+from quantloom.lib.enables import lingering, only_when
 from quantloom.lib.logic import gated, valid_only
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.unit import Component
@@ -65,6 +66,7 @@ class Reducer(Component):
         m = Module()
         wants = {each: Signal(name=each.name.lower(), reset_less=True) for each in Reduction}
         m.d.sync += [flag.eq(self.reduction == each) for each, flag in wants.items()]
+        only_when(m, self.start, *wants.values())
         sums = wants[Reduction.ACCUMULATE] | wants[Reduction.SUM]
         total, summed, accumulated = self._sum(m, self.i.valid & sums, wants[Reduction.SUM])
 
@@ -81,6 +83,7 @@ class Reducer(Component):
             ends.eq(summed | accumulated | (takes & element.last)),
             self.done.eq(ends),
         ]
+        only_when(m, self.start | summed | takes, candidate)
 
         best = Signal(FP32.bits, reset_less=True)
         negative = candidate[-1]
@@ -102,7 +105,9 @@ class Reducer(Component):
 
     def _sum(self, m: Module, valid: Value, finishes: Value) -> tuple[Value, Value, Value]:
         """Return the rounded sum and its strobe, and the strobe that ends an ACCUMULATE."""
-        p, element = Pipeline(m, valid), self.i.payload
+        # The zeros that follow the last term count too.
+        p = Pipeline(m, valid, lingering(m, "summing", valid, 3), clocks_bubbles=True)
+        element = self.i.payload
         sign, exponent, fraction = FP32.split(element.value)
 
         p.stage("measured")
@@ -157,4 +162,5 @@ class Reducer(Component):
             rounded.eq(gated(total[-1], Cat(magnitude, is_negative))),
             summed.eq(rounding),
         ]
+        only_when(m, rounding, rounded)
         return rounded, summed, arrived & ~finishes

@@ -10,6 +10,7 @@ from amaranth.utils import ceil_log2, exact_log2
 from quantloom.arith.floats import FP32
 from quantloom.core.config import INPUT_BLOCK
 from quantloom.lib.dsp import dsp_of
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import Struct, gated, pack, select, valid_only
 from quantloom.lib.pipeline import Pipeline
 from quantloom.lib.ram_fifo import NO_COLLISION_LOGIC
@@ -113,6 +114,11 @@ class VectorUnit(Unit):
         orders = p.reg("orders", pack(_ORDERS, to=to, keep=op.keep, overlaps=overlaps, last=last))
         is_plain = p.reg("is_plain", op.function == Function.NONE)
         rectify = p.reg("rectify", self.mode.rectify)
+
+        def takes(source: Source, operands: str) -> Value:
+            is_source: Value = Cat(op[name].source == source for name in operands)
+            return is_source.any()
+
         from_core = p.reg("core", self.core.payload.value)
         loaded = p.reg("loaded", self.loaded.payload.value)
         second = Mux(op.b.source == Source.SCRATCH, op.b.at, op.c.at)
@@ -123,13 +129,17 @@ class VectorUnit(Unit):
 
         p.stage("held")
         first, second = (p.reg(f"scratch{n}", port) for n, port in enumerate(ports))
-        from_core, loaded = p.reg("core", from_core), p.reg("loaded", loaded)
+        held_core, held_loaded = p.reg("core", from_core), p.reg("loaded", loaded)
+        only_when(m, takes(Source.SCRATCH, "a"), ports[0], first)
+        only_when(m, takes(Source.SCRATCH, "bc"), ports[1], second)
+        only_when(m, takes(Source.CORE, "a"), from_core, held_core)
+        only_when(m, takes(Source.MEMORY, "abc"), loaded, held_loaded)
 
         p.stage("operands")
         choices = {
-            "a": [self.a, first, loaded, from_core],
-            "b": [self.b, second, loaded],
-            "c": [self.c, second, loaded],
+            "a": [self.a, first, held_loaded, held_core],
+            "b": [self.b, second, held_loaded],
+            "c": [self.c, second, held_loaded],
         }
         a, b, c = (
             p.reg(name, gated(~p.carry(is_filler), select(op[name].source.as_value(), options)))
@@ -157,6 +167,7 @@ class VectorUnit(Unit):
             Cat(result, orders).eq(Mux(p.valid, curved, plain)),
             has_result.eq(p.valid | has_plain),
         ]
+        only_when(m, p.valid | has_plain, result, orders)
         for part in (reducer, quantizer):
             m.d.comb += [
                 part.i.valid.eq(has_result & ~orders.overlaps),
@@ -233,6 +244,7 @@ class VectorUnit(Unit):
         port = scratch.read_port()
         m.d.comb += port.addr.eq(self._count_from(m, f"{name}_at", first, step) ^ swap)
         word: Value = port.data
+        only_when(m, step, word)
         return word
 
     def _count_from(self, m: Module, name: str, first: Value, step: Value) -> Value:
