@@ -31,7 +31,7 @@ def netlist(tmp_path_factory):
         (folder / name).write_text(library(name, cells, PS_FF))
     cells = Library([folder / name for name in parts])
     run_mapping(mapping_inputs({"top.v": DESIGN}, "top", cells), "top", cells, folder)
-    return json.loads((folder / "timed.json").read_bytes())["modules"]["top"]
+    return json.loads((folder / "logic.json").read_bytes())["modules"]["top"]
 
 
 def pins(netlist, direction):

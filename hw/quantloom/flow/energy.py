@@ -4,33 +4,33 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from quantloom.export import Style
 from quantloom.export.ports import CLOCK
-from quantloom.export.testbench import STEADY, Bench, bench_verilog
-from quantloom.export.verilog import design_sources, module_name
-from quantloom.flow.cells import GATED_CLOCK, CellReport
+from quantloom.export.testbench import Bench
+from quantloom.export.verilog import memories_of, module_name
+from quantloom.flow.cells import CellReport, clock_gate_of
+from quantloom.flow.fanout import MAX_FANOUT
 from quantloom.flow.liberty import Library, Pin
 from quantloom.flow.mapping import LIBRARY
 from quantloom.flow.merged_liberty import merged_liberty
+from quantloom.flow.recording import Accesses, record, traced_ports
 from quantloom.flow.switching import Switching, count_changes
-from quantloom.lib.unit import Unit
-from quantloom.tools import programs, yowasp
+from quantloom.lib.unit import DEFAULT_PREFIX, Unit
+from quantloom.tools import yowasp
 from quantloom.tools.disk import scratch_folder
 from quantloom.tools.files import write_texts
-from quantloom.tools.simulators import icarus
 
 log = logging.getLogger(__name__)
 
 # A library may leave undefined what a flip-flop holds while it is both set and cleared.
 _TO_GRAPH = f"""\
 read_liberty {LIBRARY}
-read_verilog timed.v
+read_verilog logic.v
 hierarchy -top TOP
 flatten
 async2sync
@@ -39,11 +39,6 @@ dffunmap
 aigmap
 setundef -zero
 write_aiger -ascii -vmap graph.map graph.aag
-"""
-_RECORDER = """
-  integer trace;
-  initial trace = $fopen("trace.txt", "w");
-  always @(posedge clk) $fdisplay(trace, "%b", {{{}}});
 """
 
 
@@ -66,24 +61,32 @@ class Energy:
     pj_per_cycle: float
     pj_per_weight: float | None
     shares: dict[str, float]
-    """Of the flip-flops' `clock` pins, of all other `switching`, and of `leakage` at full speed."""
+    """Of the `clock`'s pins and gates, of all other `switching`, and of `leakage` at full speed."""
+    memories: dict[str, Accesses]
+    """By module. Their energy is not in the figures, nor that of the DRAM."""
+    dram_bytes_read: int | None
+    dram_bytes_written: int | None
 
 
 def job_energy(unit: Unit, style: Style, library: Library, mapped: CellReport, job: Job) -> Energy:
     """Simulate the job on the RTL, play what its ports and memories did to the netlist, and add."""
     top, made = module_name(unit), mapped.netlist.parent
-    netlist = json.loads((made / "timed.json").read_bytes())["modules"][top]
-    ports = _recorded(netlist["ports"])
+    netlist, whole = (
+        json.loads((made / name).read_bytes())["modules"][top]
+        for name in ("logic.json", "netlist.json")
+    )
+    macros = {memory.module: memory for memory in memories_of(unit, DEFAULT_PREFIX, style)}
+    memories = {n: macros[x["type"]] for n, x in whole["cells"].items() if x["type"] in macros}
+    ports, gate = traced_ports(netlist["ports"]), clock_gate_of(unit, style, library)
     log.info("Simulating %s", job.description)
     with scratch_folder() as folder:
-        _record(unit, style, job.bench, ports, folder)
-        write_texts(folder, {"graph.ys": _TO_GRAPH.replace("TOP", top)})
-        write_texts(folder, {LIBRARY: merged_liberty(library)})
-        (folder / "timed.v").write_bytes((made / "timed.v").read_bytes())
+        traffic = record(unit, style, job.bench, list(ports), memories, folder)
+        logic = (made / "logic.v").read_text("utf-8") + (gate.open_latch_verilog if gate else "")
+        write_texts(folder, {"graph.ys": _TO_GRAPH.replace("TOP", top), "logic.v": logic})
+        write_texts(folder, {LIBRARY: merged_liberty(library, pulsed=True)})
         yowasp.run_yowasp("yosys", ["-q", "-s", "graph.ys"], folder)
         graph, names = ((folder / f"graph.{end}").read_text("utf-8") for end in ("aag", "map"))
-        with (folder / "trace.txt").open("rb") as trace:
-            switching = count_changes(graph, names, list(ports), trace)
+        switching = count_changes(graph, names, ports, folder)
 
     joules = joules_of(library, netlist, switching)
     watts = sum(library.cells[cell["type"]].leakage_watts for cell in _cells(netlist))
@@ -96,32 +99,15 @@ def job_energy(unit: Unit, style: Style, library: Library, mapped: CellReport, j
         _picojoules(total / switching.cycles),
         job.weights and _picojoules(total / job.weights),
         {name: round(part / total, 4) for name, part in joules.items()},
+        traffic.memories,
+        traffic.dram_bytes_read,
+        traffic.dram_bytes_written,
     )
 
 
 def _picojoules(joules: float) -> float:
     """To five digits, since libraries differ a thousandfold."""
     return float(f"{1e12 * joules:.5g}")
-
-
-def _recorded(ports: Mapping[str, Any]) -> dict[str, str]:
-    """Expressions for the inputs, then for the outputs that do not depend on power-up values."""
-    recorded = {name: f"dut.{name}" for name, port in ports.items() if port["direction"] == "input"}
-    outputs = [name for name in ports if name not in recorded and "." not in name]
-    for valid in (name for name in outputs if name.endswith("valid")):
-        payload = (name for name in outputs if name.startswith(valid.removesuffix("valid")))
-        recorded |= {name: f"dut.{valid} ? dut.{name} : 1'bx" for name in payload}
-    return recorded | {name: f"dut.{name}" for name in outputs if name.endswith(("valid", "ready"))}
-
-
-def _record(unit: Unit, style: Style, bench: Bench, ports: Mapping[str, str], folder: Path) -> None:
-    top, compiler = module_name(unit), icarus().program
-    recorder = _RECORDER.format(",\n".join(ports.values()))
-    recording = bench_verilog(unit, top, style, replace(bench, body=bench.body + recorder))
-    sources = {**design_sources(unit, style=style), "bench.v": recording}
-    write_texts(folder, sources | bench.data)
-    programs.run([compiler, "-g2005", "-o", "bench", "-s", f"{top}_bench", *sources], folder)
-    programs.run([compiler.with_name("vvp"), "-n", "bench", f"+{STEADY}"], folder)
 
 
 def _cells(netlist: Mapping[str, Any]) -> list[Any]:
@@ -136,8 +122,8 @@ def joules_of(
     changes = defaultdict(
         int, {nets[n]: count for n, count in switching.changes.items() if n in nets}
     )
-    clocks = {net for name, net in nets.items() if name == CLOCK or name.endswith(GATED_CLOCK)}
-    changes |= dict.fromkeys(clocks, 2 * switching.cycles)
+    clocks = _clock_edges(library, netlist, nets, switching)
+    changes |= clocks
 
     def wired(cell: Any) -> tuple[list[tuple[Pin, int]], ...]:
         kind, bits = library.cells[cell["type"]], cell["connections"]
@@ -147,11 +133,15 @@ def joules_of(
         )
 
     cells = list(map(wired, _cells(netlist)))
-    loads: dict[int, float] = defaultdict(float)
+    pins: dict[int, list[float]] = defaultdict(list)
     for pin, net in (each for inputs, _ in cells for each in inputs):
-        loads[net] += pin.load
+        pins[net].append(pin.load)
+    # The clock's tree is left out, so a gate is taken to drive what one of its buffers would.
+    driven = {net: each[:MAX_FANOUT] if net in clocks else each for net, each in pins.items()}
+    loads = defaultdict(float, {net: sum(each) for net, each in driven.items()})
     slew_of, internal = cache(Pin.slew), cache(Pin.internal_joules)
     slews = defaultdict(float, {n: slew_of(p, _rough(loads[n])) for _, o in cells for p, n in o})
+    slews |= dict.fromkeys(clocks, 0.0)
 
     joules = {"clock": 0.0, "switching": 0.0}
     for inputs, outputs in cells:
@@ -160,8 +150,27 @@ def joules_of(
             joules["clock" if net in clocks else "switching"] += changes[net] * each
         slew = _rough(fmean([slews[net] for _, net in inputs] or [0]))
         for pin, net in outputs:
-            joules["switching"] += changes[net] * internal(pin, _rough(loads[net]), slew)
+            each = internal(pin, _rough(loads[net]), slew)
+            joules["clock" if net in clocks else "switching"] += changes[net] * each
     return joules
+
+
+def _clock_edges(
+    library: Library, netlist: Mapping[str, Any], nets: Mapping[str, int], switching: Switching
+) -> dict[int, int]:
+    """Return the edges of the clock, and of each net that gates and inverters make of it."""
+    highs = {nets[name]: count for name, count in switching.highs.items() if name in nets}
+    readers = defaultdict(list)
+    for cell in _cells(netlist):
+        kind, bits = library.cells[cell["type"]], cell["connections"]
+        for pin in kind.inputs if kind.is_inverter or kind.is_and else ():
+            readers[bits[pin.name][0]].append((kind, bits[kind.outputs[0].name][0]))
+    edges, waiting = {nets[CLOCK]: 2 * switching.cycles}, [nets[CLOCK]]
+    for source in waiting:
+        for kind, net in readers[source]:
+            edges[net] = edges[source] if kind.is_inverter else 2 * highs[net]
+            waiting.append(net)
+    return edges
 
 
 def _rough(value: float) -> float:

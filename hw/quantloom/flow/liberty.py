@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import permutations
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +22,7 @@ _SPECIAL_ATTRIBUTES = (
     *("dont_use", "pad_cell", "is_macro_cell", "always_on", "is_isolation_cell"),
     *("is_level_shifter", "retention_cell", "switch_cell_type", "clock_gating_integrated_cell"),
 )
-_SPECIAL_GROUPS = ("test_cell", "latch", "statetable", "ff_bank", "latch_bank", "bus", "bundle")
+_SPECIAL_GROUPS = ("test_cell", "statetable", "ff_bank", "latch_bank", "bus", "bundle")
 _SPECIAL_NAMES = re.compile(r"(?i)lpflow_|probe|spare|dly")
 """Cells for power domains, probing, repairs and delay, which open libraries leave unmarked."""
 _IDENTIFIER = re.compile(r"\w+", re.ASCII)
@@ -78,10 +79,11 @@ class Cell:
         self.area = group.number("area")
         self.inputs, self.outputs = self._pins("input"), self._pins("output")
         self.flip_flop = next(iter(group.all("ff")), None)
+        self.latch = next(iter(group.all("latch")), None)
 
     @property
     def is_ordinary(self) -> bool:
-        """Whether it is a gate, a tie cell or a plain flip-flop, and flows allow it in logic.
+        """Whether it is a gate, a tie cell or a plain flip-flop or latch, and flows allow it.
 
         A flip-flop with an enable, or other logic before it, would hide that pin's load and delay
         from ABC. So such logic is made of gates.
@@ -96,6 +98,8 @@ class Cell:
             return False
         if self.flip_flop and len(self._named_in("next_state")) != 1:
             return False
+        if self.latch and not self._is_plain_latch:
+            return False
         return bool(self.outputs) and all(
             pin.function and "three_state" not in pin.group.values for pin in self.outputs
         )
@@ -108,7 +112,34 @@ class Cell:
     @property
     def is_inverter(self) -> bool:
         """Whether its one output is the inverse of its one input."""
-        return self._has_function("!{}") or self._has_function("{}'")
+        return self._has_function("!{}", "{}'")
+
+    @property
+    def is_and(self) -> bool:
+        """Whether its one output is the AND of its two inputs."""
+        return self._has_function("{}&{}", "{}*{}", "{}{}")
+
+    @property
+    def is_or(self) -> bool:
+        """Whether its one output is the OR of its two inputs."""
+        return self._has_function("{}|{}", "{}+{}")
+
+    @cached_property
+    def latch_pins(self) -> list[Pin]:
+        """What opens a latch, its data, and the output that follows that, as far as it has them."""
+        assert self.latch
+        opener, data = self._named_in("enable"), self._named_in("data_in")
+        stored = self.latch.name.partition(",")[0].strip()
+        return [
+            *(pin for pin in self.inputs if [pin.name] == opener),
+            *(pin for pin in self.inputs if [pin.name] == data and not self._inverts("data_in")),
+            *[pin for pin in self.outputs if pin.function == stored][:1],
+        ]
+
+    @property
+    def opens_low(self) -> bool:
+        """Whether a latch is open while its clock is low."""
+        return self._inverts("enable")
 
     @cached_property
     def unclocked_inputs(self) -> list[Pin]:
@@ -137,13 +168,26 @@ class Cell:
             for name in pin.name.split(",")
         ]
 
-    def _named_in(self, attribute: str) -> list[str]:
-        assert self.flip_flop
-        return re.findall(r"\w+", self.flip_flop.values.get(attribute, ""))
+    @property
+    def _is_plain_latch(self) -> bool:
+        return len(self.inputs) == 2 and len(self.latch_pins) == 3
 
-    def _has_function(self, form: str) -> bool:
-        functions = [pin.function for pin in self.outputs]
-        return len(self.inputs) == 1 and functions == [form.format(self.inputs[0].name)]
+    def _formula(self, attribute: str) -> str:
+        storage = self.flip_flop or self.latch
+        assert storage
+        return storage.values.get(attribute, "")
+
+    def _named_in(self, attribute: str) -> list[str]:
+        return re.findall(r"\w+", self._formula(attribute))
+
+    def _inverts(self, attribute: str) -> bool:
+        return bool(re.search("[!']", self._formula(attribute)))
+
+    def _has_function(self, *forms: str) -> bool:
+        names = [pin.name for pin in self.inputs]
+        fitting = (form for form in forms if form.count("{}") == len(names))
+        functions = {form.format(*order) for form in fitting for order in permutations(names)}
+        return len(self.outputs) == 1 and self.outputs[0].function in functions
 
 
 class Library:
@@ -171,7 +215,15 @@ class Library:
             if not (matching := {name for name in self.cells if fnmatchcase(name, pattern)}):
                 raise InputError(f"no cell of the library {self.name!r} matches {pattern!r}")
             allowed -= matching
-        self.usable = [self.cells[name] for name in sorted(allowed) if self.cells[name].is_ordinary]
+        ordinary = [self.cells[name] for name in sorted(allowed) if self.cells[name].is_ordinary]
+        self.usable = [cell for cell in ordinary if not cell.latch]
+        self.latches = [cell for cell in ordinary if cell.latch]
+
+    def area_of(self, cell: Cell) -> float:
+        """Return its area. OSU's latch has none, so such a one counts as the least flip-flop."""
+        if cell.area or not cell.latch:
+            return cell.area
+        return min(other.area for other in self.usable if other.flip_flop)
 
     def check_complete(self) -> None:
         """Refuse a library that lacks a kind of cell which every design needs."""

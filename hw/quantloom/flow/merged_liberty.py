@@ -18,10 +18,13 @@ _Templates = dict[tuple[tuple[str, int], ...], tuple[str, Table]]
 """By its variables and their lengths, a template's name and its first table."""
 
 
-def merged_liberty(library: Library) -> str:
-    """Return the file's text. It has functions, areas, loads and the delays of gates."""
+def merged_liberty(library: Library, pulsed: bool = False) -> str:
+    """Return the file's text. It has functions, areas, loads and the delays of gates.
+
+    If `pulsed`, a flip-flop's clock is also its enable: a net that is 1 in the cycles with an edge.
+    """
     templates: _Templates = {}
-    cells = [_group("cell", cell.name, _cell(cell, templates)) for cell in library.usable]
+    cells = [_group("cell", cell.name, _cell(cell, templates, pulsed)) for cell in library.usable]
     declared = [
         _group("lu_table_template", name, [*_variables(table), *_indexes(table)])
         for name, table in templates.values()
@@ -29,10 +32,14 @@ def merged_liberty(library: Library) -> str:
     return _group("library", "merged", [*_HEADER, *declared, *cells]) + "\n"
 
 
-def _cell(cell: Cell, templates: _Templates) -> Iterator[str]:
+def _cell(cell: Cell, templates: _Templates, pulsed: bool) -> Iterator[str]:
     yield f"area : {cell.area!r};"
     if stored := cell.flip_flop:
-        yield _group("ff", stored.name, _quoted(stored.values, _FLIP_FLOP + _BOTH_ASSERTED))
+        values = dict(stored.values)
+        if pulsed:
+            edge, old = values["clocked_on"], stored.name.partition(",")[0]
+            values["next_state"] = f"(({edge})&({values['next_state']}))|(!({edge})&{old})"
+        yield _group("ff", stored.name, _quoted(values, _FLIP_FLOP + _BOTH_ASSERTED))
     for pin in cell.inputs:
         yield _group("pin", pin.name, ["direction : input;", *_loads(pin)])
     for pin in cell.outputs:

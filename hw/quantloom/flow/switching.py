@@ -1,73 +1,77 @@
 """Counts how often each net of a netlist changes, cycle by cycle, from its AIGER form."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from quantloom.errors import CheckFailed
+from quantloom.tools import programs
+from quantloom.tools.cache import cached_folder
+from quantloom.tools.files import write_texts
+from quantloom.tools.simulators import cxx_compiler, verilator
+
+TRACE = "trace.txt"
+"""A line for each cycle, with the bits of some ports in hexadecimal, from the left."""
 
 
 @dataclass(frozen=True)
 class Switching:
-    """The changes of each named net from one clock edge to the next, over so many `cycles`."""
+    """For each named net, over so many `cycles`: its changes, and the cycles in which it is 1."""
 
     cycles: int
     changes: dict[str, int]
+    highs: dict[str, int]
 
 
 def count_changes(
-    aiger: str, names: str, ports: Sequence[str], trace: Iterable[bytes]
+    aiger: str, names: str, ports: Mapping[str, str | None], folder: Path
 ) -> Switching:
-    """Play a trace, with a line of the `ports`' bits for each cycle, from a state of zeros.
+    """Play the folder's `TRACE` of the `ports` from a state of zeros.
 
-    `names` is Yosys's map of the graph. Unknown inputs are zero. Known outputs must match.
+    `names` is Yosys's map of the graph. An output must match the trace: always, or while the port
+    that `ports` gives for it is high.
     """
     header, *lines = aiger.splitlines()
-    largest, inputs, latches, outputs, ands = map(int, header.split()[1:6])
+    _, inputs, latches, outputs, ands = map(int, header.split()[1:6])
     rows = [list(map(int, line.split())) for line in lines[: inputs + latches + outputs + ands]]
-    state, following = np.array([row[:2] for row in rows[inputs : inputs + latches]]).T
-    levels = _levels(rows[inputs + latches + outputs :], largest)
     wires = (line.split() for line in names.splitlines() if line.startswith("wire "))
     literals = {name: int(literal) for _, literal, _, name in wires}
-    pins = np.array([literals.get(port, -1) for port in ports])
-    is_input = np.isin(pins, [row[0] for row in rows[:inputs]]) & _first_places(pins)
 
-    # By literal, so that a net and its inverse are each one look-up.
-    values = np.tile(np.array([0, 1], np.uint8), largest + 1)
-    changes, before, cycles = np.zeros(largest + 1, np.int32), values[::2].copy(), 0
+    places = {port: place for place, port in enumerate(ports)}
+    undriven, driven, checked = {row[0] for row in rows[:inputs]}, [], []
+    for port, valid in ports.items():
+        if literals.get(port) in undriven:  # An output may be an input's own net, and comes later.
+            undriven.remove(literals[port])
+            driven += [places[port], literals[port]]
+        elif port in literals:
+            checked += [places[port], literals[port], places[valid] if valid else -1]
+    following = [row[1] for row in rows[inputs : inputs + latches]]
+    gates = [side for row in rows[inputs + latches + outputs :] for side in row[1:]]
+    lists = [[inputs], following, gates, driven, checked]
+    np.concatenate([[len(each), *each] for each in lists]).astype(np.int32).tofile(
+        folder / "graph.bin"
+    )
 
-    def put(places: NDArray[np.int64], bits: NDArray[np.uint8]) -> None:
-        values[places], values[places + 1] = bits, bits ^ 1
-
-    for cycles, line in enumerate(trace, 1):
-        digits = np.frombuffer(line, np.uint8, len(ports))
-        put(pins[is_input], (digits[is_input] == ord("1")).astype(np.uint8))
-        for result, left, right in levels:
-            put(result, values.take(left) & values.take(right))
-        wrong = (pins >= 0) & (digits - ord("0") == values[pins] ^ 1)
-        if wrong.any():
-            port = ports[int(wrong.argmax())]
-            raise CheckFailed(
-                f"the mapped netlist differs from the RTL at {port} in cycle {cycles}"
-            )
-        changes += values[::2] != before
-        before[:] = values[::2]
-        put(state, values[following])
-    return Switching(cycles, {name: int(changes[each >> 1]) for name, each in literals.items()})
-
-
-def _first_places(pins: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """An output may be an input's own net, and inputs come first."""
-    return np.isin(np.arange(len(pins)), np.unique(pins, return_index=True)[1])
+    printed = programs.run([_player()], folder, env=verilator().env).stdout
+    cycles, *wrong = map(int, printed.split())
+    if wrong:
+        port = list(ports)[wrong[0]]
+        raise CheckFailed(f"the mapped netlist differs from the RTL at {port} in cycle {cycles}")
+    changes, highs = np.fromfile(folder / "counts.bin", np.uint32).reshape(2, -1).tolist()
+    return Switching(
+        cycles,
+        {name: changes[each >> 1] for name, each in literals.items()},
+        {name: abs((each & 1) * cycles - highs[each >> 1]) for name, each in literals.items()},
+    )
 
 
-def _levels(gates: Sequence[Sequence[int]], largest: int) -> list[NDArray[np.int64]]:
-    """Group the gates, which are in order, so that each reads only earlier groups."""
-    depths, groups = [0] * (largest + 1), defaultdict(list)
-    for gate in gates:
-        depths[gate[0] >> 1] = depth = 1 + max(depths[gate[1] >> 1], depths[gate[2] >> 1])
-        groups[depth].append(gate)
-    return [np.array(groups[depth]).T.copy() for depth in sorted(groups)]
+def _player() -> Path:
+    tool, source = verilator(), Path(__file__).with_suffix(".cpp").read_text("utf-8")
+
+    def build(folder: Path) -> None:
+        write_texts(folder, {"play.cpp": source})
+        programs.run([cxx_compiler(tool), "-O3", "-o", "play", "play.cpp"], folder, env=tool.env)
+
+    return cached_folder("player", [tool.identity, source], build) / "play"

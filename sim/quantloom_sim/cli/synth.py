@@ -128,11 +128,18 @@ def _cells(unit: Unit, library: Library, style: Style) -> Report:
         ("ns", "critical path"): [(f"{time:.2f}", name) for time, name in result.critical_path],
     }
     if style.clock_gating:
-        tables["flip-flops clocked while idle",] = [[result.ungated_ffs]]
+        gating = [result.clock_gates, result.ungated_ffs]
+        tables["clock gates", "flip-flops clocked while idle"] = [gating]
     if energy:
         tables["simulated job", "cycles", "pJ a cycle", "pJ a weight"] = [
             [energy.job, energy.cycles, energy.pj_per_cycle, energy.pj_per_weight]
         ]
+        tables["memory, in that job", "reads", "writes"] = [
+            (name, each.reads, each.writes) for name, each in energy.memories.items()
+        ]
+        if energy.dram_bytes_read is not None:
+            traffic = [energy.dram_bytes_read, energy.dram_bytes_written]
+            tables["DRAM bytes read", "written"] = [traffic]
     parts = [table(rows, headers) for headers, rows in tables.items() if rows]
     note = "An estimate of the logic alone: no wires, clock tree, memories or glitches."
     note += "" if energy else "\nIt has no energy: the library has no tables, or this unit no job."

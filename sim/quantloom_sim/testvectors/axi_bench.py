@@ -24,8 +24,9 @@ _DRIVEN = frozenset(
 class Script:
     """What a CPU would do, and what it should find. It must end with a check."""
 
-    def __init__(self, registers: Mapping[str, Register]) -> None:
+    def __init__(self, registers: Mapping[str, Register], work_cycles: int = 0) -> None:
         self._registers = registers
+        self.longest_step = max(_LONGEST_STEP, work_cycles)
         self.steps: list[tuple[int, int, int]] = []
         self.expected: list[int] = []
 
@@ -33,9 +34,11 @@ class Script:
         """Write those registers, in order."""
         self.steps += [(_WRITE, self._registers[name].offset, x) for name, x in values.items()]
 
-    def run(self) -> None:
-        """Start a job, wait for the interrupt, and check that the job ended well."""
-        self.write(EVENTS=2**32 - 1, COMMAND=self._registers["COMMAND"].mask("start"))
+    def run(self, **fields: int) -> None:
+        """Start a job with those fields of COMMAND, wait for the interrupt, and check its end."""
+        shift = self._registers["COMMAND"].shift
+        command = sum(value << shift(name) for name, value in {"start": 1, **fields}.items())
+        self.write(EVENTS=2**32 - 1, COMMAND=command)
         self.steps.append((_WAIT, 0, 0))
         self.check("EVENTS", self._registers["EVENTS"].mask("done"))
 
@@ -134,7 +137,7 @@ def axi_bench(top: str, summary: str, script: Script, image: bytes, bus: int, fi
       received <= received + 1;
       if (received == {expected.lines - 1}) conclude;
     end
-    if (cycle - started > {_LONGEST_STEP}) begin
+    if (cycle - started > {script.longest_step}) begin
       $display("the unit hung after %0d of {expected.lines} lines", received);
       mismatch;
       conclude;

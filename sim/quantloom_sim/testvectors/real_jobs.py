@@ -27,7 +27,7 @@ from quantloom_sim.testvectors import core, decoder, engine, gather, lock, mac, 
 
 _ROWS = 32
 """The sample's, again and again, so that loading the inputs is a small part of the job."""
-_MAC_DEPTH, _NPU_WIDTH, _REQUESTS = 256, 128, 512
+_MAC_DEPTH, _REQUESTS = 256, 512
 
 
 def estimate_energy(
@@ -69,10 +69,30 @@ def real_job(unit: Unit) -> Job | None:
         case LineLock() | WishboneLock():
             return Job("the sections of its vectors", lock.lock_bench(unit, top), None)
         case Npu():
-            model = npu.SmallModel(_NPU_WIDTH, 1, lambda _, shape: np.resize(_weights(), shape))
-            description = f"a token of one layer of width {_NPU_WIDTH}"
-            return Job(description, npu.npu_bench(unit, top, 0, model), model.weights)
+            return layer_job(unit)
     return None
+
+
+def layer_job(unit: Npu, vocabulary: int = 8) -> Job:
+    """Return a pass through a layer of SmolLM2-135M's shape, with a token for each vector.
+
+    With a buffer that is too short for that, the layer is as much narrower as it must be.
+    """
+    core = unit.config.built_core
+    longest = min(map(core.max_columns, core.formats))
+    kv_heads = 3 if longest >= 576 else 1
+    model = npu.SmallModel(
+        lambda _, size: np.resize(_weights(), size),
+        (core.vectors,),
+        width=192 * kv_heads,
+        hidden=min(1536, longest),
+        heads=3 * kv_heads,
+        kv_heads=kv_heads,
+        vocabulary=vocabulary,
+    )
+    tokens = "a token" if core.vectors == 1 else f"a pass of {core.vectors} tokens"
+    description = f"{tokens} of one layer of {model.width} x {model.hidden}"
+    return Job(description, npu.npu_bench(unit, module_name(unit), 0, model), model.weights)
 
 
 def _sampled(formats: Sequence[Format]) -> list[Format]:
