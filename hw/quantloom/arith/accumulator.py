@@ -26,7 +26,7 @@ class Accumulator(Component):
     until the next sum. Unless given, `sum_shape` holds `MAX_PRODUCTS` terms. `in_halves` adds
     every high half a cycle after its low one, which halves the longest carry chain.
 
-    A term's bit of `needed` may be low once it and the terms under way are zero.
+    A term's bit of `needed` may be low once it and all those under way are the same zero.
     """
 
     i: stream.Interface

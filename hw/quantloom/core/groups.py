@@ -103,7 +103,11 @@ class GroupTerms(Component):
         parts = {part: self._part(m, part, is_asic(platform)) for part in used}
         for n, (scaler, term) in enumerate(zip(self._scalers, self.terms, strict=True)):
             m.submodules[f"scaler{n}"] = scaler
-            needed = self._needed(format for format, _ in self._steps.terms[n])
+            users = [format for format, _ in self._steps.terms[n]]
+            needed, enable = self._needed(users), Value.cast(self.enable)
+            if is_asic(platform) and n:
+                # A scale of zero would leave the term's sign changing, so it could not stand still.
+                enable &= self._use.is_one_of(users)
             p, scale = Pipeline(m, self.valid, needed), weights[f"scale{n}"]
             p.stage(f"factors{n}")
             factors = {
@@ -120,7 +124,7 @@ class GroupTerms(Component):
                 scaler.valid.eq(p.valid),
                 scaler.needed.eq(needed),
                 self.used[n].eq(needed),
-                scaler.enable.eq(self.enable),
+                scaler.enable.eq(enable),
                 term.eq(scaler.term),
             ]
         return m

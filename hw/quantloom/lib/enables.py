@@ -56,7 +56,8 @@ class FormatUse:
     """Says which parts a job needs, from a steady `code` of its format.
 
     While `is_early` it needs them all. If that lasts until the job's first step has passed, a part
-    that then stands still holds what it would give for any step: zero, or what nothing reads.
+    that then stands still holds what it gave for some step. That must be the same for all steps,
+    bit for bit, or else be what nothing reads: two stages may stop on different ones.
     """
 
     def __init__(self, code: Value, codes: Mapping[Any, int], is_early: Value) -> None:
@@ -67,6 +68,9 @@ class FormatUse:
         """Return whether a part is needed that only these formats use."""
         users = frozenset(formats)
         if users not in self._made:
-            codes = sorted(self._codes[each] for each in users)
-            self._made[users] = self._is_early | self._code.matches(*codes)
+            self._made[users] = self._is_early | self.is_one_of(users)
         return self._made[users]
+
+    def is_one_of(self, formats: Iterable[Hashable]) -> Value:
+        """Return whether the job has one of these."""
+        return self._code.matches(*sorted({self._codes[each] for each in formats}))
