@@ -57,7 +57,7 @@ def check_prover(unit: Unit, planting: Planting, caught: Sequence[Fault]) -> Non
 
     A prover that proves nothing at all would pass, so it also gets a fault that is not there.
     """
-    blank = Fault(len(planting.faults) + 1, "", "no fault")
+    blank = Fault(1 + max(fault.number for fault in planting.faults), "", "no fault")
     proved = prove_equivalent(unit, planting.original, [*caught, blank])
     if wrong := [fault for fault in proved if fault != blank]:
         raise CheckFailed(

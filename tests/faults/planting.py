@@ -54,7 +54,7 @@ def run_yosys(script: str, files: Mapping[str, str]) -> Path:
 
 
 def plant(unit: Unit, count: int, seed: int) -> Planting:
-    """Take the first `count` faults that Yosys draws from the export, whatever they are."""
+    """Take the first `count` faults that Yosys draws from the export, if it can plant them."""
     top, exported = module_name(unit), design_sources(unit)
     # With two of its selects on, a `pmux` would act one way in Verilator and another in a proof.
     prepare = f"""
@@ -67,17 +67,17 @@ def plant(unit: Unit, count: int, seed: int) -> Planting:
         write_json original.json
     """
     prepared = run_yosys(prepare, exported)
-    script = f"""
-        read_rtlil original.il
-        mutate -list {count} -seed {seed} -ctrl {SELECTOR} {SELECTOR_BITS} 1 -o faults.ys
-        script faults.ys
-        write_verilog -noattr faulty.v
-    """
-    original = prepared / "original.il"
-    folder = run_yosys(script, {original.name: original.read_text()})
-    names = _Names(prepared / "original.json")
-    commands = (folder / "faults.ys").read_text().splitlines()
-    faults = [Fault(n, each, names.describe(each)) for n, each in enumerate(commands, start=1)]
+    original, names = prepared / "original.il", _Names(prepared / "original.json")
+    read, files = "read_rtlil original.il", {original.name: original.read_text()}
+    draw = f"mutate -list {count} -seed {seed} -ctrl {SELECTOR} {SELECTOR_BITS} 1 -o faults.ys"
+    commands = (run_yosys(f"{read}\n{draw}", files) / "faults.ys").read_text().splitlines()
+    faults = [
+        Fault(n, each, names.describe(each))
+        for n, each in enumerate(commands, start=1)
+        if not names.is_on_absent_pin(each)
+    ]
+    script = [read, *(fault.command for fault in faults), "write_verilog -noattr faulty.v"]
+    folder = run_yosys("\n".join(script), files)
     sources = {"top.v": _top_module(unit), "faulty.v": (folder / "faulty.v").read_text()}
     return Planting(faults, sources, original)
 
@@ -115,6 +115,14 @@ class _Names:
         kind = self._cells[cell]["type"].removeprefix("$")
         mode = " by bit ".join(option[key] for key in ("mode", "ctrlbit") if key in option)
         return f"{self._signal_of(cell)}: {kind} {option['port']}[{option['portbit']}] {mode}"
+
+    def is_on_absent_pin(self, command: str) -> bool:
+        """Yosys lists a clock, an enable and resets even for a memory's port that has no clock."""
+        option = dict(re.findall(r" -(\w+) (\S+)", command))
+        if option["port"] not in ("RD_CLK", "RD_EN", "RD_ARST", "RD_SRST"):
+            return False
+        clocked = self._cells[option["cell"]]["parameters"]["RD_CLK_ENABLE"]
+        return clocked[-1 - int(option["portbit"])] == "0"
 
     def _signal_of(self, start: str) -> str:
         scope = start.removeprefix("$flatten").replace("\\", "").partition("$")[0]
