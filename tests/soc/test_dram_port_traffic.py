@@ -45,6 +45,8 @@ class Paces:
     master_takes: float = 1
     dram_takes: float = 1
     dram_answers: float = 1
+    master_starts: int = 0
+    """The first cycle in which it takes an answer."""
 
 
 class Traffic:
@@ -94,7 +96,8 @@ class Traffic:
                 inputs[f"bus_{channel}valid"] = channel in offered
                 if channel in offered:
                     inputs |= {f"bus_{channel}{name}": x for name, x in queue[0].items()}
-            inputs |= {f"bus_{x}ready": self.rng.random() < paces.master_takes for x in "br"}
+            takes = paces.master_takes * (cycles >= paces.master_starts)
+            inputs |= {f"bus_{x}ready": self.rng.random() < takes for x in "br"}
             out = self.cycle(**inputs)
             self.check_answers(inputs, out)
             self.obey(inputs, out)
@@ -118,8 +121,9 @@ class Traffic:
         }
 
     def obey(self, inputs, out):
+        owed = inputs["wdata_ready"] or any(writes for writes, _ in self.commands)
+        assert out.wdata_valid == owed
         if inputs["wdata_ready"]:
-            assert out.wdata_valid
             self.store(self.memory, self.at, out.wdata_data, out.wdata_we)
         if out.cmd_valid and inputs["cmd_ready"]:
             self.commands.append((out.cmd_we, out.cmd_addr * self.port_bytes))
@@ -172,6 +176,17 @@ def test_long_reads_keep_the_narrower_side_busy(unit):
             traffic.add_burst(False, n % 2, words, may_miss=False)
         least = sum(lengths) * max(1, traffic.bus_bytes // traffic.port_bytes)
         assert least < traffic.run(Paces()) < 1.02 * least
+
+
+@both_widths
+def test_words_that_trickle_in_are_ready_for_a_master_that_comes_late(unit):
+    with clocked(unit) as cycle:
+        traffic = Traffic(cycle, unit)
+        pieces = max(1, traffic.bus_bytes // traffic.port_bytes)
+        for words in range(1, 9):
+            traffic.add_burst(False, 0, words, may_miss=False)
+            cycles = traffic.run(Paces(dram_answers=0.1, master_starts=800))
+            assert cycles == 800 + (words - 1) * pieces
 
 
 @both_widths
