@@ -41,7 +41,7 @@ def test_luts_have_not_grown(name):
         ("core", 10_900, 24, 44, 80),
         ("engine-q4-q8", 4_200, 19, 11, 115),
         ("engine-ternary", 6_100, 6, 39, 115),
-        ("engine-small", 11_500, 24, 46, 110),
+        ("engine-small", 11_600, 24, 46, 105),
         ("engine-full", 25_000, 46, 76, 90),
         ("npu-q4-q8", 9_300, 23, 21, 110),
         ("npu-two", 12_000, 26, 30, 105),

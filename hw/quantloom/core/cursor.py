@@ -17,7 +17,8 @@ class Cursor:
     """Goes along the buffers once for each input vector that loads, and then once for each row.
 
     Three strobes move it. `loaded_word` and `float_step` go on by a bus word, and `group_step` by
-    a step of block weights, which may span several words. Each `ends_*` marks the last such strobe.
+    a step of block weights, which may span several words. Each `ends_*` marks the last such strobe,
+    and each `at_*` says that the next will be.
     """
 
     def __init__(
@@ -52,15 +53,17 @@ class Cursor:
         self.at_last_word, self.at_tail = words.last, words.last & has_tail
         self.ends_vector = self.loaded_word & words.last
         ends_float_row, ends_block_row = self.float_step & words.last, group_step & steps.last
-        self.ends_row = ends_float_row | ends_block_row
-        rows = Countdown(m, "rows", job.rows, self.ends_row, self.restart)
-        self.ends_job = self.ends_row & rows.last
+        ends_row = ends_float_row | ends_block_row
+        rows = Countdown(m, "rows", job.rows, ends_row, self.restart)
+        # Without the strobes. The placer would pull those to wherever a copy of them is going.
+        self.at_row_end = Mux(is_float, words.last, steps.last)
+        self.at_job_end = self.at_row_end & rows.last
         # A state that waits for its own kind of end has none of the other's logic in its path.
         self.ends_float_job = ends_float_row & rows.last
         self.ends_block_job = ends_block_row & rows.last
 
         self.address = Signal(buffer_write_layout(config).members["address"], reset_less=True)
-        with m.If(self.restart | self.ends_vector | self.ends_row):
+        with m.If(self.restart | self.ends_vector | ends_row):
             m.d.sync += self.address.eq(0)
         with m.Elif(word_step | group_step):
             m.d.sync += self.address.eq(self.address + Mux(group_step, step_words, 1))

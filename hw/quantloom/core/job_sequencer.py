@@ -269,8 +269,8 @@ class JobSequencer(Component):
             self.o.valid.eq(p.valid),
             self.o.payload.floats.eq(floats),
             self.o.payload.used.eq(delayed("used", used)),
-            self.o.payload.ends_row.eq(delayed("ends_row", cursor.ends_row)),
-            self.o.payload.ends_job.eq(delayed("ends_job", cursor.ends_job)),
+            self.o.payload.ends_row.eq(delayed("ends_row", cursor.at_row_end)),
+            self.o.payload.ends_job.eq(delayed("ends_job", cursor.at_job_end)),
         ]
 
     def _decode(self, m: Module, plan: Struct, start: Value, runs: Value) -> Value:

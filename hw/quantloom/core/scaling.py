@@ -103,8 +103,10 @@ class Scaler(Component):
         m = Module()
         bounds, for_asic = self._bounds, is_asic(platform)
         p = Pipeline(m, self.valid, self.needed)
+        multiply = _multiply_in_cells if for_asic else partial(_multiply, dsp_of(platform))
 
-        while p.latency < self._lead - 2:
+        # All that can be is ready a stage early. A plain copy of it can then lie beside its DSP.
+        while p.latency < self._lead - 3:
             p.stage(f"waiting{p.latency}")
 
         p.stage("unpacked")
@@ -112,45 +114,53 @@ class Scaler(Component):
         field = bounds.shape.layout.members["exponent"]
         rebias = bounds.shape.bias - INPUT_SCALE.bias
         exponent = p.reg("exponent", p.carry(self.exponent) + rebias, field)
+        signed_integer = p.carry(self.integer)
+        integer = p.reg("integer", _magnitude(signed_integer))
+        negative = p.reg("negative", p.carry(self.negative) ^ signed_integer[-1])
 
         p.stage("summed")
         exponent = p.reg("exponent", exponent + dx.exponent, field)
-        negative = p.reg("negative", p.carry(self.negative) ^ dx.negative)
+        negative = p.reg("negative", negative ^ dx.negative)
         nan = p.reg("nan", ~p.carry(self.finite) | dx.special)
         unshifted = p.reg("dx", dx.significand)
 
         # The fine shift takes the spare width of a DSP's input, and a third of the product's LUTs.
         # In an ASIC that width would be rows of adders, so there the product is shifted.
-        p.stage("magnitudes")
+        # The factors are paired so that three of the four fit one DSP input each.
+        p.stage("shifted")
         shifted = p.reg("dx", unshifted if for_asic else unshifted << exponent[:FINE_BITS])
-        signed_integer = p.carry(self.integer)
-        integer = p.reg("integer", _magnitude(signed_integer))
-        dot = p.reg("dot", _magnitude(self.dot))
-        negative = p.reg("negative", negative ^ signed_integer[-1] ^ self.dot[-1])
+        weight_parts = multiply(p, "weight", p.carry(self.significand), p.carry(integer))
 
-        # Paired so that three of the four factors fit one DSP input each.
-        p.stage("pair_parts")
-        multiply = _multiply_in_cells if for_asic else partial(_multiply, dsp_of(platform))
-        weight_parts = multiply(p, "weight", p.carry(self.significand), integer)
-        input_parts = multiply(p, "input", shifted, dot)
-
-        p.stage("pairs")
+        p.stage("magnitudes")
         weight_bits = max(1, (bounds.significand * bounds.integer).bit_length())
+        weight = p.reg("weight", _add_parts(weight_parts), weight_bits)
+        dot = p.reg("dot", _magnitude(self.dot))
+        negative = p.reg("negative", p.carry(negative) ^ self.dot[-1])
+
+        p.stage("input_parts")
+        input_parts = multiply(p, "input", p.carry(shifted), dot)
+
+        p.stage("input")
         input_bits = (bounds.dot * ((1 << len(unshifted)) - 1)).bit_length()
         input_bits += len(shifted) - len(unshifted)
-        weight = p.reg("weight", _add_parts(weight_parts), weight_bits)
         scaled_input = p.reg("input", _add_parts(input_parts), input_bits)
 
         p.stage("product_parts")
-        parts = multiply(p, "product", weight, scaled_input)
+        parts = multiply(p, "product", p.carry(weight), scaled_input)
 
         p.valid |= ~self.enable  # A float's term is sooner, and must meet a zero.
         p.stage("product")
-        product = _add_parts(parts)
+        sign, power, is_nan = map(p.carry, (negative, exponent, nan))
         if for_asic:
-            product = product[: bounds.shape.bits] << p.carry(exponent)[:FINE_BITS]
-        term = bounds.shape.term(p.carry(negative), product, p.carry(exponent), p.carry(nan))
-        m.d.comb += self.term.eq(p.reg("term", gated(self.enable, term)))
+            product = _add_parts(parts)[: bounds.shape.bits] << power[:FINE_BITS]
+            term = bounds.shape.term(sign, product, power, is_nan)
+            m.d.comb += self.term.eq(p.reg("term", gated(self.enable, term)))
+        else:
+            # The DSPs' registers get plain copies, and their sum is made on the way out.
+            product = _add_parts([(at, p.reg(f"part{at}", part)) for at, part in parts])
+            sign, power = p.reg("negative", sign), p.reg("exponent", power)
+            term = bounds.shape.term(sign, product, power, p.reg("nan", is_nan))
+            m.d.comb += self.term.eq(gated(self.enable, term))
         return m
 
 

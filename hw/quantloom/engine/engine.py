@@ -16,6 +16,7 @@ from quantloom.bus.writer import Writer
 from quantloom.core.core import CorePipeline, core_constants
 from quantloom.engine.queue import JobQueue
 from quantloom.engine.registers import register_map
+from quantloom.lib.decoupler import Decoupler
 from quantloom.lib.logic import gated
 from quantloom.lib.unit import Saving, Unit
 
@@ -49,11 +50,15 @@ class Engine(Unit):
         wiring.connect(m, wiring.flipped(self.s_axil), registers.bus)
         axi.join(m, self.m_axi, reader.bus, writer.bus)
         wiring.connect(m, core.y, writer.i)
+        # The reader's RAM and the core lie far apart, so no handshake may span the two.
+        words = Decoupler(len(reader.o.payload))
+        m.submodules.words = ResetInserter(halt)(words)
+        wiring.connect(m, reader.o, words.i)
         # The core takes a job's inputs and then its weights, so one stream can serve as both.
         for port in (core.x, core.w):
-            m.d.comb += [port.valid.eq(reader.o.valid), port.payload.eq(reader.o.payload)]
+            m.d.comb += [port.valid.eq(words.o.valid), port.payload.eq(words.o.payload)]
         m.d.comb += [
-            reader.o.ready.eq(core.x.ready | core.w.ready),
+            words.o.ready.eq(core.x.ready | core.w.ready),
             reader.halt.eq(halt),
             writer.halt.eq(halt),
             core.plan.payload.eq(queue.plan),
@@ -72,7 +77,7 @@ class Engine(Unit):
             self.irq.eq((registers.pending["EVENTS"] & registers["IRQ_ENABLE"]).any()),
         ]
         on_writes = ~core.working & (core.blocked | writer.finishing)
-        on_reads = ~core.working & ~on_writes & reader.busy & ~reader.o.valid
+        on_reads = ~core.working & ~on_writes & reader.busy & ~words.o.valid
         cycles = {"WORKING": ~on_reads & ~on_writes, "READ_WAIT": on_reads, "WRITE_WAIT": on_writes}
         for name, condition in cycles.items():
             registers.count(m, name, running & condition, registers["COMMAND"].clear_counters)

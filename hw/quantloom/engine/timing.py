@@ -8,7 +8,7 @@ DEFAULT_LATENCY = 30
 
 _PLANNING = 27
 """Of the first job only; later ones are planned while another runs."""
-_FILL_AND_DRAIN = {True: 40, False: 63}
+_FILL_AND_DRAIN = {True: 41, False: 64}
 """Of each job's pipelines, for float types and for block types. Measured in simulation."""
 
 
