@@ -2,28 +2,19 @@
 
 import itertools
 import random
-from dataclasses import replace
 
-import numpy as np
 import pytest
 
-from quantloom.npu.instructions import BANK_SHIFT, Opcode, Setting
+from quantloom.npu.instructions import Opcode, Setting
 from quantloom.vector.operation import Function, Reduction, Source, Store
-from quantloom_sim import Simulation, compile_model, list_program, open_model
 from quantloom_sim.compiler.decoding import Vector
-from quantloom_sim.compiler.events import TokenFailed
 from quantloom_sim.compiler.interpreter import Interpreter
 from quantloom_sim.compiler.interpreter.core import RESULTS_AHEAD
-from quantloom_sim.device.npu import SimulatedNpu
-from tests.fixtures.hand_programs import CONSTANTS, WORK_BYTES, hand_program
+from tests.fixtures.hand_programs import CONSTANTS
+from tests.fixtures.hand_runs import ONE_BLOCK, compare, outcome
 from tests.fixtures.npus import FOUR, PLAIN
-from tests.fixtures.random_models import Shape, write_model
 from tests.marks import release
 
-NUMBERS = np.random.default_rng(0).uniform(-2, 2, 512).astype("<f4")
-NUMBERS[[3, 4, 5, 6]] = 0, -0.0, 1e-40, 1e-30
-BLOCK = np.float16(0.25).tobytes() + bytes(range(0, 256, 8))
-ONE_BLOCK = CONSTANTS + NUMBERS.nbytes
 SAVE = "count 1; vector r{} * r1 + r0 -> store F32"
 INPUTS = f"count 64; load_program {CONSTANTS}; store 8192; vector memory * r1 + r0 -> store Q8_0"
 JOB = "format 8; rows {}; columns 64; inputs_work 8192; multiply_model EMBEDDING"
@@ -59,6 +50,13 @@ FULL_QUEUE = f"""
     inputs_program {ONE_BLOCK}; rows {RESULTS_AHEAD}; multiply_work 2
     rows 900; multiply_work 2; multiply_work 2
     count {RESULTS_AHEAD + 1800}; vector core * r1 + r0 -> absmax r1; store 0; {SAVE.format(1)}; end
+"""
+# Single words leave slowly, so each new place must wait for room in the writer's queue.
+SLOW_STORES = """
+    r4 = 0; again:; count 700; store 0 + r4; stride 40
+    r5 = r4 + r1; vector r5 * r1 + r0 -> store F32
+    r6 = 0; places:; store 0; r6 = r6 + 1; if r6 < 150 goto places
+    r4 = r4 + 4; if r4 < 12 goto again; end
 """
 LOAD = f"load_program {CONSTANTS}"
 MODES = f"""
@@ -157,45 +155,6 @@ def random_programs(build):
         yield build(";".join([start, *some, "end"]))
 
 
-@pytest.fixture(scope="module")
-def build(tmp_path_factory):
-    """The model's file has numbers in its second bank, behind a hole that takes no room."""
-    path = write_model(tmp_path_factory.mktemp("model") / "m.gguf", Shape(layers=1))
-    with path.open("r+b") as file:
-        file.seek(1 << BANK_SHIFT)
-        file.write(NUMBERS.tobytes())
-    model = open_model(path)
-    compiled, embedding = compile_model(model), model.tensor("token_embd.weight").record.offset
-
-    def build(text, **header):
-        text = text.replace("EMBEDDING", str(embedding)).replace("TAKE", "vector core * r1 + r0 ->")
-        return hand_program(compiled, text, NUMBERS.tobytes() + BLOCK + bytes(14), **header)
-
-    return build
-
-
-def outcome(npu, tokens=(0,), position=0, with_logits=False):
-    """Return the event of a pass that fails, or else its next tokens and the work area."""
-    try:
-        next_token = tuple(npu.run_pass(tokens, position, with_logits).next_tokens)
-    except TokenFailed as failure:
-        return failure.event
-    if isinstance(npu, Interpreter):
-        return next_token, npu.work.content
-    return next_token, np.frombuffer(npu.device.read_memory(npu.addresses.work, WORK_BYTES), "u1")
-
-
-def compare(program, passes=((),), on_instruction=lambda instruction: None, config=PLAIN):
-    interpreter = Interpreter(program, config.core.vectors)
-    interpreter.on_instruction = on_instruction
-    with SimulatedNpu(program, config, Simulation(stall=0.3), latency=5) as rtl:
-        rtl.host.header = replace(program.header, vocabulary=1000)  # Let the program refuse.
-        for each in passes:
-            found = outcome(rtl, *each)
-            np.testing.assert_equal(outcome(interpreter, *each), found, list_program(program.image))
-    return found
-
-
 @pytest.mark.parametrize("config", [PLAIN, release(FOUR)], ids=["one", "four"])
 def test_every_instruction_does_what_the_rtl_does(build, config):
     ran = set()
@@ -212,7 +171,7 @@ def test_every_instruction_does_what_the_rtl_does(build, config):
     passes = [([5], 2, False), ([100], 0, True), ([2], 5, True), ([7], 7, True), ()]
     assert compare(build(SCALARS), passes, note, config)[0] == (0,)
     assert compare(build(PASS), [([9],)], note, config)[0][0] >= 1009
-    next_tokens, texts = set(), [JOBS, NEGATIVE_TIES, FULL_QUEUE, MODES, OVERLAPS]
+    next_tokens, texts = set(), [JOBS, NEGATIVE_TIES, FULL_QUEUE, SLOW_STORES, MODES, OVERLAPS]
     for program in [*map(build, texts), *random_programs(build)]:
         next_token, work = compare(program, on_instruction=note, config=config)
         next_tokens.add(next_token)
