@@ -1,3 +1,4 @@
+# amaranth: UnusedElaboratable=no
 """The manual's energy for a token of SmolLM2-135M: python -m tests.flow.measure_token_energy."""
 
 from tabulate import tabulate

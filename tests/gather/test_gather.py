@@ -129,9 +129,12 @@ def test_addresses_are_right_far_into_a_large_tensor():
     rng = np.random.default_rng(0)
     for format in EVERY.formats:
         # Up to the end of the address space, at both ends of blocks, where a quotient errs first.
-        size, length = format.bytes, rng.integers(1 << 17, 1 << 18, size=600)
-        blocks = rng.integers(min(2**32 // size, 2**37 // format.weights), size=len(length))
-        places = rng.choice([0, format.weights - 1, *rng.integers(format.weights, size=2)], 600)
+        # Rows of every length, so that each bit of a row's number is used.
+        size, count = format.bytes, 4000
+        length = (2 ** rng.uniform(0, EVERY.column_bits, count)).astype(int)
+        most = np.minimum(2**32 // size, (length << EVERY.row_bits) // format.weights)
+        blocks = rng.integers(most) >> rng.integers(24, size=count) * rng.integers(2, size=count)
+        places = rng.choice([0, format.weights - 1, *rng.integers(format.weights, size=2)], count)
         row, column = np.divmod(blocks * format.weights + places, length)
         block, index = np.divmod(row * length + column, format.weights)
         # The base wraps around, so that the block lies at address 0.
@@ -139,6 +142,7 @@ def test_addresses_are_right_far_into_a_large_tensor():
         data = corner_blocks(rng, format, 4, 1)[:1]
         run = run_gather(unit_for(EVERY), {**asked, "row": row, "column": column}, data.tobytes())
         check(answers(EVERY, run), expected_weights(EVERY, format, data, index))
+        assert run.outputs["address"]["word"].max() <= size // EVERY.bus_bytes
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,20 @@ def test_a_subnormal_scale_counts_as_zero(full):
     assert result.first_mismatch is None
 
 
+def test_every_kind_of_sum_meets_every_kind_of_scale(full):
+    kinds = np.float32([0, 2.0**-126, 1, 2.0**127, np.inf, np.nan])
+    kinds = np.concatenate([kinds, -kinds])
+    sums = np.broadcast_to(kinds[:, None], (len(kinds), len(kinds)))
+    zeros = np.zeros((len(kinds), 1))
+    problem = state_problem(zeros, zeros.T, "fp16", add=sums, output="int8")
+    result = solve(replace(problem, scales={"scale": kinds}), full, Simulation())
+    with np.errstate(all="ignore"):
+        products = sums * kinds
+    np.testing.assert_array_equal(result.values, np.rint(np.nan_to_num(products).clip(-128, 127)))
+    np.testing.assert_array_equal(result.flag_bits & 4 > 0, np.isnan(products))
+    assert result.first_mismatch is None
+
+
 @pytest.mark.parametrize("mode", ["fp16", "bf16", "e4m3", "e5m2"])
 def test_the_sum_scale_leaves_a_float_sum_alone(full, mode):
     """`gemm` refuses it there, but the port may still hold an integer layer's."""
