@@ -100,8 +100,8 @@ def test_changes_and_high_cycles_are_counted(tmp_path):
     assert counted == Switching(5, changes, highs)
 
 
-def test_an_output_must_match_while_it_is_valid(tmp_path):
+def test_after_the_reset_an_output_must_match_while_it_is_valid(tmp_path):
     ports = {"d": None, "y": "valid", "valid": None}
-    assert play(tmp_path, ["111", "110"], ports).cycles == 2
+    assert play(tmp_path, ["101", "110"], ports).cycles == 2
     with pytest.raises(CheckFailed, match="at y in cycle 2"):
         play(tmp_path, ["111", "111"], ports)

@@ -38,7 +38,7 @@ int main() {
     const int32_t *gate = gates.data();
     for (size_t net = first_gate; net < nets; net++, gate += 2)
       value[net] = literal(gate[0]) & literal(gate[1]);
-    for (size_t n = 0; n < outputs.size(); n += 3) {
+    for (size_t n = 0; cycles > 1 && n < outputs.size(); n += 3) {
       const int32_t place = outputs[n], valid = outputs[n + 2];
       if ((valid < 0 || recorded(valid)) && literal(outputs[n + 1]) != recorded(place)) {
         std::printf("%ld %d\n", cycles, place);

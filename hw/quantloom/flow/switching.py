@@ -30,8 +30,8 @@ def count_changes(
 ) -> Switching:
     """Play the folder's `TRACE` of the `ports` from a state of zeros.
 
-    `names` is Yosys's map of the graph. An output must match the trace: always, or while the port
-    that `ports` gives for it is high.
+    `names` is Yosys's map of the graph. After the first cycle, which resets, an output must match
+    the trace: always, or while the port that `ports` gives for it is high.
     """
     header, *lines = aiger.splitlines()
     _, inputs, latches, outputs, ands = map(int, header.split()[1:6])
