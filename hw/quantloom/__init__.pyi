@@ -29,6 +29,7 @@ from .flow import map_to_cells as map_to_cells
 from .flow import measure_area as measure_area
 from .flow import synthesize as synthesize
 from .flow.energy import Energy as Energy
+from .flow.recording import Accesses as Accesses
 from .formats import BlockFormat as BlockFormat
 from .formats import DecodedGroups as DecodedGroups
 from .formats import FloatFormat as FloatFormat

@@ -135,11 +135,12 @@ def test_the_locks_ratios_follow_from_its_cycles(manual):
 
 
 def test_the_readme_repeats_the_engine_in_cells(manual):
-    (row,) = (
-        row for row in manual["asic"].table("mm²") if "`engine --formats Q4_0" in row["`synth`"]
-    )
+    gated = (row for row in manual["asic"].table("mm²") if row["Clock gates"] != "None")
+    (row,) = (row for row in gated if "`engine --formats Q4_0" in row["`synth`"])
+    reply = manual["asic"].table("mJ")[0]
     figures = (
         f"{row['mm²']} mm² at {number(row['MHz']):.0f} MHz",
         f"{row['pJ a weight']} pJ a weight",
+        f"{reply['mJ']} mJ for a token",
     )
     check(missing(manual["README"], *figures))

@@ -44,9 +44,10 @@ def cycles_and_edges(cli, run_verilog):
         slow("core --formats TQ1_0,Q4_K,F16 --buffer-bytes 512", "async"),
         slow("core --formats Q1_0 --buffer-bytes 512", "sync"),
         slow("mac --rows 1 --cols 2 --lanes 2 --activations gelu", "sync"),
-        slow("gather --formats Q4_1", "sync"),
+        slow("gather --formats Q4_1,IQ2_XXS", "sync"),
         slow("npu --formats Q4_0,Q8_0", "async-low"),
         slow("npu --formats Q4_0,Q8_0 --vectors 2", "sync"),
+        slow("npu --formats Q4_1,F16 --vectors 3 --buffer-bytes 512", "sync"),
         slow("engine --formats Q4_K,TQ2_0,BF16 --buffer-bytes 512 --vectors 2", "sync"),
     ],
 )

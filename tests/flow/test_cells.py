@@ -16,6 +16,7 @@ AREAS = r"cell \((\w+)\) \{[^{}]*?area : ([\d.]+)"
 
 
 ENGINE = ["engine", "--formats", "Q4_0,Q8_0", "--buffer-bytes", 2048]
+NPU = ["npu", "--formats", "Q4_0,Q8_0"]
 
 
 def in_cells(cli, *words):
@@ -29,6 +30,8 @@ def in_cells(cli, *words):
         ["lock", "--reset", "async-low"],
         ["gather", "--formats", "Q4_1", "--in-flight", 4],
         [*ENGINE, "--clock-gating"],
+        ["decoder", "--formats", "Q4_0,IQ2_XXS", "--clock-gating", "--reset", "async-low"],
+        [*NPU, "--clock-gating"],
     ],
 )
 def test_the_mapped_netlist_has_that_area_and_passes_the_vectors(cli, words, run_verilog):
@@ -36,7 +39,10 @@ def test_the_mapped_netlist_has_that_area_and_passes_the_vectors(cli, words, run
     data = cli("synth", *words, "--target", "asic", "--liberty", odd_name, "--json").json
     netlist, areas = Path(data["netlist"]).read_text(), re.findall(AREAS, OSU.read_text())
     assert data["library"] == "osu018_stdcells"
-    assert data["area_um2"] == sum(float(x) * netlist.count(f" {cell} ") for cell, x in areas)
+    areas = dict(areas) | {"LATCH": dict(areas)["DFFPOSX1"]}  # The file gives it none.
+    assert data["area_um2"] == sum(float(x) * netlist.count(f" {n} ") for n, x in areas.items())
+    assert netlist.count(" LATCH ") == data["clock_gates"] and "__clock_gate" not in netlist
+    assert bool(data["clock_gates"]) == ("--clock-gating" in words)
     assert sum(data["memories"].values()) == data["ram_bits"]
     assert 0.7 < data["critical_path"][-1][0] * data["fmax_mhz"] / 1000 <= 1.001
 
@@ -58,8 +64,33 @@ def test_the_engines_area_clock_and_energy(cli):
     clock = energy["shares"]["clock"] * energy["pj_per_cycle"] / plain["ffs"]
     assert clock == pytest.approx(0.0279 * 1.8**2 + 0.117, rel=0.01)
 
-    ternary = in_cells(cli, "engine", "--formats", "TQ1_0", "--buffer-bytes", 2048)
-    assert ternary["area_um2"] / 64 < 0.36 * plain["area_um2"] / 16
+    ternary = in_cells(
+        cli, "engine", "--formats", "TQ1_0", "--buffer-bytes", 2048, "--clock-gating"
+    )
+    assert ternary["area_um2"] / 64 < 0.36 * gated["area_um2"] / 16
+
+
+@pytest.mark.slow
+def test_clock_gating_saves_energy_while_they_work(cli):
+    engine, all_types, npu = (
+        in_cells(cli, *x, "--clock-gating") for x in (ENGINE, ["engine"], NPU)
+    )
+    assert engine["fmax_mhz"] >= 240 and engine["area_um2"] <= 1.1e6
+    assert engine["energy"]["pj_per_weight"] <= 75 and all_types["energy"]["pj_per_weight"] <= 130
+    assert npu["energy"]["pj_per_weight"] <= 1.5 * engine["energy"]["pj_per_weight"]
+    assert npu["energy"]["weights"] == 576 * (2 * 576 + 2 * 192 + 3 * 1536 + 8)
+
+
+@pytest.mark.slow
+def test_the_memories_traffic_is_what_the_job_needs(cli):
+    energy = in_cells(cli, *ENGINE, "--clock-gating")["energy"]
+    blocks, rows = 1536 // 32, 32
+    read = blocks * (34 + rows * 18)
+    assert (energy["dram_bytes_read"], energy["dram_bytes_written"]) == (read, 4 * rows)
+    counts = {name.split("unit__")[1]: tuple(x.values()) for name, x in energy["memories"].items()}
+    assert counts["reader__words__ram"] == (read // 8, read // 8)
+    assert counts["core__buffer0__bank0"] == (2 * blocks * rows, 2 * blocks)
+    assert counts["core__results__ram"] == (rows, rows)
 
 
 @pytest.mark.slow

@@ -47,7 +47,7 @@ def products(build, config, format, weights, inputs):
         format {format.code}; rows {rows}; columns {columns}; multiply_work 4096
         count {rows}; store 0; {results} end
     """
-    header = {"buffer_bytes": config.core.buffer_bytes, "cycle_limit": 1 << 16}
+    header = {"buffer_bytes": config.core.buffer_bytes, "cycle_limit": 1 << 9}
     program = build(text, constants, more_tokens=vectors - 1, **header)
     _, work = compare(program, config=config)
     return work[: 4 * rows * vectors].view("<f4").reshape(vectors, rows)
@@ -96,7 +96,7 @@ def test_the_counters_of_a_long_pass_add_up(build, config):
         again:; multiply_model EMBEDDING; multiply_work 0; vector core * r0 + r0 ->
         r4 = r4 + 1; if r4 < 600 goto again; end
     """
-    with SimulatedNpu(build(text, cycle_limit=1 << 16), config, Simulation(), latency=300) as npu:
+    with SimulatedNpu(build(text, cycle_limit=1 << 13), config, Simulation(), latency=300) as npu:
         run = npu.run(0, 0, with_logits=False)
     words = run.counters.pop("words_read")
     assert min(run.counters.values()) > 1 << 15

@@ -10,12 +10,10 @@ from amaranth.lib.wiring import In, Member, Out
 from quantloom.bus import axi
 from quantloom.bus.registers import WINDOW_BITS, WORD_BITS, Access, Register
 from quantloom.lib.asic import keep_clock, ungated
+from quantloom.lib.counters import rest_high_bits
 from quantloom.lib.enables import only_when
 from quantloom.lib.logic import gated, one_of
 from quantloom.lib.unit import Component
-
-BUSY_BITS = 4
-"""The others of a counter change so seldom that they are worth an enable."""
 
 
 def peripheral_ports(master: axi.Master) -> dict[str, Member]:
@@ -64,7 +62,7 @@ class RegisterFile(Component):
             m.d.sync += total.eq(0)
         with m.Elif(counts):
             m.d.sync += total.eq(total + 1)
-        only_when(m, clear | total[:BUSY_BITS].all(), total[BUSY_BITS:])
+        rest_high_bits(m, total, clear)
         m.d.comb += self[name].eq(total)
 
     def elaborate(self, platform: object) -> Module:

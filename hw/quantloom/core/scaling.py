@@ -148,7 +148,8 @@ class Scaler(Component):
         p.stage("product_parts")
         parts = multiply(p, "product", p.carry(weight), scaled_input)
 
-        p.valid |= ~self.enable  # A float's term is sooner, and must meet a zero.
+        # Only for clock gating: a float's term overtakes these stages, and must meet a zero.
+        p.valid |= ~self.enable
         p.stage("product")
         sign, power, is_nan = map(p.carry, (negative, exponent, nan))
         if for_asic:

@@ -18,6 +18,7 @@ from quantloom.formats.expressions import Bit, Lookup, Number, Table, hull
 from quantloom.formats.formulas import Formula, LaneFormula, formula_of, levels, tabulate
 from quantloom.gather.choices import Choices, from_table
 from quantloom.gather.config import GatherConfig
+from quantloom.lib.enables import only_when
 from quantloom.lib.logic import wire
 from quantloom.lib.pipeline import Pipeline
 
@@ -205,6 +206,7 @@ class Operands:
         address = self._p.reg("entry", start | row & used, ceil_log2(rom.depth))
         self._m.d.comb += port.addr.eq(address)
         level: Value = port.data
+        only_when(self._m, self._p.valid, level)
         return level
 
     def _q(self, lanes: list[list[LaneFormula]], level: Value, inputs: Value) -> Value:

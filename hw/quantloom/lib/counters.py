@@ -1,8 +1,15 @@
-"""A loop counter whose end is a flip-flop, not a comparison."""
+"""A loop counter whose end is a flip-flop, not a comparison, and an enable for long counters."""
 
 from amaranth import Module, Mux, Signal, Value, signed
 
 from quantloom.lib.enables import only_when
+
+_FAST_BITS = 4
+
+
+def rest_high_bits(m: Module, counter: Signal, cleared: Value) -> None:
+    """Give an enable to the bits of an upward counter that only a carry or `cleared` can change."""
+    only_when(m, cleared | counter[:_FAST_BITS].all(), counter[_FAST_BITS:])
 
 
 class Countdown:

@@ -23,11 +23,7 @@ class Enables(Elaboratable):
         m.submodules += self
 
     def add(self, condition: ValueLike, *registers: ValueLike) -> None:
-        """Let registers, or slices of them, keep their value in the cycles without `condition`.
-
-        Such a hold yields to the unit's reset, but not to a `ResetInserter`. A register with
-        several conditions needs them all to change. A memory's port is given by its `data`.
-        """
+        """Do as `only_when` does."""
         if condition is not ALWAYS:
             self._given += [(Value.cast(condition), Value.cast(each)) for each in registers]
 
@@ -38,7 +34,12 @@ class Enables(Elaboratable):
 
 
 def only_when(m: Module, condition: ValueLike, *registers: ValueLike) -> None:
-    """Do as `Enables.add` does."""
+    """Let registers, or slices of them, keep their value in the cycles without `condition`.
+
+    Such a hold yields to the unit's reset, but not to a `ResetInserter`. A register with several
+    conditions needs them all to change. A memory's port is given by its `data`. A condition that
+    reads its own registers must never be unknown after reset.
+    """
     Enables(m).add(condition, *registers)
 
 

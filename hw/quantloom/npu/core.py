@@ -103,7 +103,9 @@ class NpuCore(CoreDatapath):
             number, turn = divmod(vector, self._turns)
             # The next job's plan is there before this one's last sums are.
             in_job = self._sequencer.running.job.vectors > vector
-            is_wanted = delayed(m, f"wanted{vector}", in_job, dot.sum_latency) if vector else 1
+            is_wanted: Value | int = 1
+            if vector:
+                is_wanted = delayed(m, f"wanted{vector}", in_job, dot.sum_latency, is_known=False)
             arrives = delayed(m, f"rounded{vector}", dot.o.valid & is_wanted, self._rounding + turn)
             m.d.comb += [
                 fifo.i.valid.eq(arrives),

@@ -9,11 +9,12 @@ from amaranth.utils import exact_log2
 from quantloom.bus import axi
 from quantloom.bus.arbiter import ReadArbiter
 from quantloom.bus.area_writer import AreaWriter
-from quantloom.bus.register_file import BUSY_BITS, RegisterFile, peripheral_ports
+from quantloom.bus.register_file import RegisterFile, peripheral_ports
 from quantloom.bus.registers import WORD_BITS
 from quantloom.bus.software import Software
 from quantloom.bus.strided_reader import StridedReader
 from quantloom.core.core import core_constants
+from quantloom.lib.counters import rest_high_bits
 from quantloom.lib.decoupler import Decoupler
 from quantloom.lib.enables import only_when
 from quantloom.lib.logic import gated
@@ -169,7 +170,7 @@ class Npu(Unit):
         left = Signal(WORD_BITS + 1, reset_less=True)
         counts = Signal()
         m.d.sync += [counts.eq(~excused), ticks.eq(gated(~halt, ticks[:-1] + counts))]
-        only_when(m, halt | ticks[:BUSY_BITS].all() | ticks[-1], ticks[BUSY_BITS:])
+        rest_high_bits(m, ticks, halt | ticks[-1])
         with m.If(halt | ticks[-1]):
             m.d.sync += left.eq(Mux(halt, registers["CYCLE_LIMIT"], left - 1))
         return left[-1] & ~halt

@@ -23,6 +23,7 @@ INDEX = data.StructLayout({"value": INDEX_BITS})
 _SUM_LOW, _SUM_HIGH = -34, 4
 """A sum cuts its terms below 2^_SUM_LOW, and they must be under 2^_SUM_HIGH."""
 _TERM_BITS = _SUM_HIGH - _SUM_LOW
+_TERM_STAGES = 3
 
 
 class Reducer(Component):
@@ -106,7 +107,7 @@ class Reducer(Component):
     def _sum(self, m: Module, valid: Value, finishes: Value) -> tuple[Value, Value, Value]:
         """Return the rounded sum and its strobe, and the strobe that ends an ACCUMULATE."""
         # The zeros that follow the last term count too.
-        p = Pipeline(m, valid, lingering(m, "summing", valid, 3), clocks_bubbles=True)
+        p = Pipeline(m, valid, lingering(m, "summing", valid, _TERM_STAGES), clocks_bubbles=True)
         element = self.i.payload
         sign, exponent, fraction = FP32.split(element.value)
 
@@ -127,6 +128,7 @@ class Reducer(Component):
         inverted = Cat(term >> fine, 0) ^ negative.replicate(_TERM_BITS + 1)
         term = p.reg("term", inverted.as_signed())
         arrived = p.valid & p.reg("last", p.carry(last))
+        assert p.latency == _TERM_STAGES
 
         total = Signal(_TERM_BITS + COUNT_BITS + 1)
         carry, is_negative = Signal(reset_less=True), Signal(reset_less=True)

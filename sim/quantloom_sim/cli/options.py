@@ -77,7 +77,10 @@ def add_style_options(parser: argparse.ArgumentParser) -> None:
         settings = {"default": default, "metavar": "|".join(choices), "help": f"default {default}"}
         parser.add_argument(f"--{name}", **settings)
     parser.add_argument(
-        "--clock-gating", action="store_true", help="stop an ASIC's clock while the unit is idle"
+        "--clock-gating",
+        action="store_true",
+        help="give an ASIC's registers enables, for your tool to make clock gates of, "
+        "and stop its clock while it is idle",
     )
 
 

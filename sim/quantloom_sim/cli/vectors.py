@@ -66,6 +66,7 @@ def run(args: argparse.Namespace) -> Report:
     sources = [*bundle.verilog, bundle.bench]
     data = {"top": f"{top}_bench", "unit": top, "verilog": sources, "expected": expected_file(top)}
     advice = f"In that folder, run: iverilog -o bench -s {top}_bench *.v && vvp bench"
+    advice += "\nIf those are not on your PATH, `quantloom setup --check` says where they are."
     return replace(report, data={**report.data, **data}, text=f"{report.text}\n{advice}")
 
 

@@ -129,7 +129,9 @@ def state_problem(
     shifts = None
     if mode in FLOAT_DTYPES:
         fit = fit_operands if rescale else round_operands
-        left, right, c, shifts = fit(left.astype(np.float64), right.astype(np.float64), c, mode)
+        with np.errstate(invalid="ignore"):  # A signalling NaN is an operand like any other.
+            left, right = left.astype(np.float64), right.astype(np.float64)
+        left, right, c, shifts = fit(left, right, c, mode)
 
     scales = {
         name: _scale(name, given, right.shape[1])
