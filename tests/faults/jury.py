@@ -1,5 +1,6 @@
 """The suite's own tests of a unit, run again and again in one pytest session."""
 
+import signal
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ _VERDICTS = (AssertionError, CheckFailed, InputError, pytest.fail.Exception)
 
 Any other exception, such as that of a killed simulator, says nothing of the design.
 """
+_ENDLESS = "did not end"
 
 
 class Jury:
@@ -39,16 +41,25 @@ class Jury:
     def first_to_fail(self) -> str | None:
         """Name a test that fails now. Those that are quick and have caught much go first."""
         for test in sorted(self.seconds, key=lambda t: self.seconds[t] / (1 + self._catches[t])):
-            if failure := self._run(test).excinfo:
+            if failure := self._run_in_time(test).excinfo:
                 if not failure.errisinstance(_VERDICTS):
                     raise failure.value
                 self._catches[test] += 1
-                return test.nodeid
+                return test.nodeid + f" {_ENDLESS}" * (str(failure.value) == _ENDLESS)
         return None
 
     def _run(self, test: pytest.Item) -> pytest.CallInfo[None]:
         test.ihook.pytest_runtest_protocol(item=test, nextitem=None)
         return self._call
+
+    def _run_in_time(self, test: pytest.Item) -> pytest.CallInfo[None]:
+        """A fault may make a test endless, which fails CI too."""
+        signal.signal(signal.SIGALRM, lambda *_: pytest.fail(_ENDLESS))
+        signal.alarm(round(60 + 10 * self.seconds[test]))
+        try:
+            return self._run(test)
+        finally:
+            signal.alarm(0)
 
     def _select(self, tests: Sequence[pytest.Item]) -> None:
         for test in tests:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from quantloom.bus.registers import WORD_BITS
 from quantloom.core import CoreConfig
-from quantloom.errors import InputError, require_range
+from quantloom.errors import CheckFailed, InputError, require_range
 from quantloom.formats import F16
 from quantloom.npu import NpuConfig
 from quantloom.npu.program_header import FIRST_VERSION, HISTORY_BYTES
@@ -19,6 +19,8 @@ from quantloom_sim.compiler.program import read_header
 from quantloom_sim.device.device import Device
 
 _ALL_BITS = (1 << WORD_BITS) - 1
+_ABORT_POLLS = 1000
+"""Each waits for the interrupt, after which a sound npu is idle within a few cycles."""
 
 
 class Addresses(NamedTuple):
@@ -100,8 +102,12 @@ class NpuHost:
         """Stop any pass, and clear the events."""
         self._write("EVENTS", _ALL_BITS)
         self._write("COMMAND", self._registers["COMMAND"].mask("abort"))
-        while self._read("STATUS")["STATUS"]:
+        for _ in range(_ABORT_POLLS):
+            if not self._read("STATUS")["STATUS"]:
+                break
             self._device.wait_for_interrupt()
+        else:
+            raise CheckFailed("the npu stays busy after an abort")
         self._write("EVENTS", _ALL_BITS)
 
     def _write(self, name: str, value: int) -> None:
