@@ -89,6 +89,33 @@ def test_the_longest_row_of_the_largest_terms(build, config, sign):
 
 
 @any_vectors
+def test_the_vector_unit_takes_numbers_of_every_size(build, config):
+    """Products lie all over FP32's range and under it, and addends near enough to cancel them."""
+    rng, count = np.random.default_rng(0), 500
+
+    def numbers(exponents):
+        cut = 2.0 ** rng.choice([0, 1, 11, 23, 23, 23], count)
+        significands = np.floor(rng.uniform(1, 2, count) * cut) / cut * rng.choice([-1, 1], count)
+        return np.ldexp(significands, exponents.clip(-140, 125)).astype("<f4")
+
+    text = f"""
+        count {count}; load_program {MORE_CONSTANTS}; vector memory * r1 + r0 -> [0]
+        load_program {MORE_CONSTANTS + 4 * count}; vector memory * r1 + r0 -> [512]
+        load_program {MORE_CONSTANTS + 8 * count}; store 0
+        vector [0] * [512] + memory -> [0], store F32; vector [0] * r1 + r0 -> store BF16
+        vector exp2([0] * r1 + r0) -> store F32; vector reciprocal([0] * r1 + r0) -> store F32
+        vector rsqrt([0] * r1 + r0) -> store F32; end
+    """
+    for _ in range(12):
+        product = rng.choice([*range(-160, 120), *[-128, -127, -126] * 9, *range(-9, 9)], count)
+        a = product // 2 + rng.integers(-60, 60, count)
+        c = product + rng.integers(-30, 30, count) // rng.choice([1, 30], count)
+        constants = b"".join(numbers(each).tobytes() for each in (a, product - a, c.clip(max=122)))
+        _, work = compare(build(text, constants), config=config)
+        assert 0.02 < np.mean(work[: 4 * count].view("<f4") == 0) < 0.3
+
+
+@any_vectors
 def test_the_counters_of_a_long_pass_add_up(build, config):
     text = f"""
         count 5000; store 0; vector r0 * r0 + r0 -> store F32; r4 = 0

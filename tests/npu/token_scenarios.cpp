@@ -131,6 +131,7 @@ void registers_keep_what_is_written() {
   for (unsigned round = 0; round < 40; round++) {
     std::map<uint32_t, uint32_t> written;
     for (auto [offset, mask] : masks) bench->write(offset, written[offset] = generator());
+    bench->idle(round % 3);  // A bit that flips in every cycle is right after an even number.
     for (auto [offset, mask] : masks) CHECK(bench->read(offset) == (written[offset] & mask));
   }
 }

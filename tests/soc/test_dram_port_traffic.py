@@ -196,4 +196,17 @@ def test_reads_wait_a_little_for_one_more_write(unit):
         for writes in (False, True, False, False):
             traffic.add_burst(writes, 0, 1, may_miss=False)
             cycles.append(traffic.run(Paces()))
-        assert cycles[0] == cycles[3] and 6 <= cycles[2] - cycles[0] <= 12
+        assert cycles[0] == cycles[3] and cycles[2] - cycles[0] == 10
+
+
+@both_widths
+def test_it_takes_sixteen_reads_ahead_whatever_came_before(unit):
+    with clocked(unit) as cycle:
+        traffic = Traffic(cycle, unit)
+        for earlier in range(1, 6):
+            for _ in range(earlier):
+                traffic.add_burst(False, 0, 1)
+            traffic.run(Paces())
+        request = {"bus_arvalid": 1, "bus_araddr": BASE, "bus_arlen": 0, "bus_rready": 0}
+        outputs = [cycle(**request, cmd_ready=1, rdata_valid=0) for _ in range(200)]
+        assert sum(out.bus_arready for out in outputs) == 16
