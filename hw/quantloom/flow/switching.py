@@ -60,10 +60,12 @@ def count_changes(
         port = list(ports)[wrong[0]]
         raise CheckFailed(f"the mapped netlist differs from the RTL at {port} in cycle {cycles}")
     changes, highs = np.fromfile(folder / "counts.bin", np.uint32).reshape(2, -1).tolist()
+    # An odd literal is the inverse of the even one before it.
+    by_literal = [count for high in highs for count in (high, cycles - high)]
     return Switching(
         cycles,
         {name: changes[each >> 1] for name, each in literals.items()},
-        {name: abs((each & 1) * cycles - highs[each >> 1]) for name, each in literals.items()},
+        {name: by_literal[each] for name, each in literals.items()},
     )
 
 

@@ -112,9 +112,8 @@ def _gates(unit: Unit, style: Style) -> Report:
     estimate = estimate_gates(unit, style.reset, style.clock_gating)
     text = table([dataclasses.astuple(estimate)], ["gates", "flip-flops", "RAM bits", "ROM bits"])
     note = "An estimate in Yosys's generic gates, with no cell library and no timing."
-    note += (
-        "\nIt counts enables as multiplexers; --liberty makes gates of them." * style.clock_gating
-    )
+    if style.clock_gating:
+        note += "\nIt counts enables as multiplexers; --liberty makes gates of them."
     return Report({**dataclasses.asdict(estimate), "estimate": True}, f"{text}\n\n{note}")
 
 

@@ -76,7 +76,7 @@ def real_job(unit: Unit) -> Job | None:
 def layer_job(unit: Npu, vocabulary: int = 8) -> Job:
     """Return a pass through a layer of SmolLM2-135M's shape, with a token for each vector.
 
-    With a buffer that is too short for that, the layer is as much narrower as it must be.
+    A shorter buffer cuts the FFN to its longest row, and if need be the width to a third.
     """
     core = unit.config.built_core
     longest = min(map(core.max_columns, core.formats))
