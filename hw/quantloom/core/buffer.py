@@ -51,8 +51,8 @@ class ActivationBuffer(Component):
     byte, so the scales take no RAM of their own. A row is as long as the widest step, and a
     narrower step finds its part of the row in the first lanes.
 
-    The addresses that `read` marks must go through a row from its start. Only the lanes of the
-    step widths that are `wanted` count.
+    The addresses that `read` marks must go through a row from its start. The lanes that each
+    wider step adds to the narrowest count only while their bit of `wanted` is set.
     """
 
     write: stream.Interface
@@ -69,7 +69,7 @@ class ActivationBuffer(Component):
                 "write": In(valid_only(write)),
                 "read": In(1),
                 "address": In(write.members["address"]),
-                "wanted": In(len(config.step_widths)),
+                "wanted": In(len(config.step_widths) - 1),
                 "o": Out(activations_layout(config)),
             }
         )
@@ -131,7 +131,7 @@ class ActivationBuffer(Component):
             if len(scales) > SCALE_BITS:
                 scales = _to_front(scales, chosen[-1], SCALE_BITS)
             words, scales = p.reg("words", words), p.reg("scales", scales)
-            for wanted, (narrower, width) in zip(self.wanted[1:], pairwise(widths), strict=True):
+            for wanted, (narrower, width) in zip(self.wanted, pairwise(widths), strict=True):
                 only_when(m, wanted, words[8 * narrower : 8 * width])
             chosen = p.reg("bank", chosen)
         word = chosen[: exact_log2(widths[0] // config.bus_bytes)]

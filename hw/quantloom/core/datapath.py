@@ -57,7 +57,7 @@ class CoreDatapath(Component):
         job = sequencer.running.job
         is_float = sequencer.running.is_float if config.float_formats else 0
         is_early = self._is_early(m)
-        widths = range(len(config.step_widths))
+        widths = range(1, len(config.step_widths))
         wanted_widths = Cat(is_early | (sequencer.running.width >= n) for n in widths)
         for vector, dot in enumerate(self._dots):
             m.submodules[f"buffer{vector}"] = buffer = ActivationBuffer(config)

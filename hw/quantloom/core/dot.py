@@ -60,6 +60,7 @@ class DotProduct(Component):
     is_early: Signal
     takes_groups: Signal
     takes_floats: Signal
+    ends_row: Signal
     drained: Signal
     o: stream.Interface
 
@@ -83,7 +84,7 @@ class DotProduct(Component):
         sum_shape = SumShape.holding(shapes, terms_a_row)
         self._accumulator = Accumulator(shapes, sum_shape, in_halves=True)
         self.sum_shape, self.sum_latency = sum_shape, self._accumulator.latency
-        """From `drained` to the job's last sum."""
+        """From `ends_row`, when a row's last step reaches the accumulator, to its sum."""
         self.latency = max(self._group_latency, _FLOAT_LATENCY) + self.sum_latency
         super().__init__(
             {
@@ -94,6 +95,7 @@ class DotProduct(Component):
                 "is_early": In(1),
                 "takes_groups": In(1),
                 "takes_floats": In(len(config.float_formats)),
+                "ends_row": Out(1),
                 "drained": Out(1),
                 "o": Out(valid_only(sum_shape.layout)),
             }
@@ -143,7 +145,8 @@ class DotProduct(Component):
 
         m.d.comb += [
             accumulator.i.valid.eq(with_terms("valid", 1)),
-            accumulator.i.payload.last.eq(with_terms("ends_row", self.i.payload.ends_row)),
+            self.ends_row.eq(with_terms("ends_row", self.i.payload.ends_row)),
+            accumulator.i.payload.last.eq(self.ends_row),
             self.drained.eq(with_terms("ends_job", self.i.payload.ends_job)),
         ]
         return m

@@ -140,15 +140,14 @@ class Pipeline:
         return register
 
 
-def delayed(m: Module, name: str, strobe: ValueLike, cycles: int, is_known: bool = True) -> Value:
+def delayed(m: Module, name: str, strobe: ValueLike, cycles: int) -> Value:
     """Return a one-bit strobe, `cycles` later. Reset clears those under way.
 
-    Only one that `is_known` from reset on gets an enable. In a simulator with unknown values, any
-    other would leave that enable unknown for good.
+    The strobe must be known from reset on, since a gated clock's enable reads it.
     """
     history = Signal(cycles, name=name)
     m.d.sync += history.eq(Cat(strobe, history))
-    if is_known and cycles >= _LONG_DELAY:
+    if cycles >= _LONG_DELAY:
         only_when(m, Cat(strobe, history).any(), history)
     return history[-1] if cycles else Value.cast(strobe)
 

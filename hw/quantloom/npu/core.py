@@ -101,12 +101,10 @@ class NpuCore(CoreDatapath):
 
         for vector, (dot, fifo) in enumerate(zip(self._dots, fifos, strict=True)):
             number, turn = divmod(vector, self._turns)
-            # The next job's plan is there before this one's last sums are.
-            in_job = self._sequencer.running.job.vectors > vector
-            is_wanted: Value | int = 1
-            if vector:
-                is_wanted = delayed(m, f"wanted{vector}", in_job, dot.sum_latency, is_known=False)
-            arrives = delayed(m, f"rounded{vector}", dot.o.valid & is_wanted, self._rounding + turn)
+            # Asked early, since the next job's plan is there before this one's last sums are.
+            in_job = self._sequencer.running.job.vectors > vector if vector else 1
+            latency = dot.sum_latency + self._rounding + turn
+            arrives = delayed(m, f"rounded{vector}", dot.ends_row & in_job, latency)
             m.d.comb += [
                 fifo.i.valid.eq(arrives),
                 fifo.i.payload.eq(self._rounders[number].o.payload.value),

@@ -115,10 +115,6 @@ class VectorUnit(Unit):
         is_plain = p.reg("is_plain", op.function == Function.NONE)
         rectify = p.reg("rectify", self.mode.rectify)
 
-        def takes(source: Source, operands: str) -> Value:
-            is_source: Value = Cat(op[name].source == source for name in operands)
-            return is_source.any()
-
         from_core = p.reg("core", self.core.payload.value)
         loaded = p.reg("loaded", self.loaded.payload.value)
         second = Mux(op.b.source == Source.SCRATCH, op.b.at, op.c.at)
@@ -130,10 +126,10 @@ class VectorUnit(Unit):
         p.stage("held")
         first, second = (p.reg(f"scratch{n}", port) for n, port in enumerate(ports))
         held_core, held_loaded = p.reg("core", from_core), p.reg("loaded", loaded)
-        only_when(m, takes(Source.SCRATCH, "a"), ports[0], first)
-        only_when(m, takes(Source.SCRATCH, "bc"), ports[1], second)
-        only_when(m, takes(Source.CORE, "a"), from_core, held_core)
-        only_when(m, takes(Source.MEMORY, "abc"), loaded, held_loaded)
+        only_when(m, self._takes(Source.SCRATCH, "a"), ports[0], first)
+        only_when(m, self._takes(Source.SCRATCH, "bc"), ports[1], second)
+        only_when(m, self._takes(Source.CORE, "a"), from_core, held_core)
+        only_when(m, self._takes(Source.MEMORY, "abc"), loaded, held_loaded)
 
         p.stage("operands")
         choices = {
@@ -203,6 +199,11 @@ class VectorUnit(Unit):
         ]
         return m
 
+    def _takes(self, source: Source, operands: str) -> Value:
+        """Return whether any of these operands comes from `source`."""
+        is_source: Value = Cat(self.operation[name].source == source for name in operands)
+        return is_source.any()
+
     def _issue(self, m: Module) -> tuple[Value, Value, Value]:
         """Return whether an element starts, whether it only fills a block, and whether it ends."""
         op = self.operation
@@ -210,8 +211,8 @@ class VectorUnit(Unit):
             Signal(name=name, reset_less=True) for name in ("takes_core", "takes_loaded", "fills")
         )
         m.d.sync += [
-            takes_core.eq(op.a.source == Source.CORE),
-            takes_loaded.eq(Cat(op[name].source == Source.MEMORY for name in "abc").any()),
+            takes_core.eq(self._takes(Source.CORE, "a")),
+            takes_loaded.eq(self._takes(Source.MEMORY, "abc")),
             fills.eq(op.store == Store.Q8_0),
         ]
         running, filling, may_go = Signal(), Signal(), Signal()
