@@ -115,6 +115,18 @@ def test_each_lane_raises_its_own_flags(weight, x):
         check(BF16, *(bfloats([np.where(lane, value, 0)]) for value in (weight, x)))
 
 
+@pytest.mark.parametrize("format", block_formats(CORE.formats), ids=lambda format: format.name)
+def test_each_group_of_a_row_raises_its_own_flags(format, random_bytes):
+    """A job has one row, in which just one block of the weights or of the inputs is wild."""
+    columns = max(128, format.weights)
+    for block in range(columns // 32):
+        weights, inputs = random_bytes(format, 1, columns)
+        inputs[0, block * Q8_0.bytes + 1] |= 0x7C  # All of the scale's exponent.
+        check(format, weights, inputs)
+    for wild in random_bytes(format, 8, columns, wild=True)[0]:
+        check(format, wild[None], random_bytes(format, 1, columns)[1])
+
+
 def test_each_lane_places_a_product_of_every_exponent():
     exponents = np.arange(-133, 128)
     for lane in np.eye(CORE.float_lanes, dtype=bool):

@@ -18,7 +18,10 @@ from tests.gather.test_gather import EVERY
 from tests.soc.test_dram_port_traffic import NARROW, WIDE
 
 _TESTS = Path(__file__).parents[1]
-_NPU_TESTS = "npu/test_instructions.py npu/test_extremes.py npu/test_tokens.py npu/test_driver.py"
+_NPU_TESTS = """
+    npu/test_instructions.py npu/test_extremes.py npu/test_vector_extremes.py
+    npu/test_memory_extremes.py npu/test_tokens.py npu/test_driver.py
+"""
 
 
 @dataclass(frozen=True)

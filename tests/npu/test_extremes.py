@@ -1,4 +1,4 @@
-"""The npu at the ends of its numbers and counts, which a model's own weights never reach."""
+"""The npu's core at the ends of its numbers and counts, which a model's own weights never reach."""
 
 import numpy as np
 import pytest
@@ -7,14 +7,10 @@ from quantloom.formats import find_format
 from quantloom_sim import Simulation
 from quantloom_sim.device.npu import SimulatedNpu
 from tests.fixtures.hand_runs import MORE_CONSTANTS, ONE_BLOCK, compare
-from tests.fixtures.npus import FOUR, PLAIN, TWO
-from tests.marks import release, slow
+from tests.fixtures.npus import any_vectors
 
 ROWS, STRIDE = 200, 1024
 Q4_0, Q8_0 = find_format("Q4_0"), find_format("Q8_0")
-any_vectors = pytest.mark.parametrize(
-    "config", [release(PLAIN), slow(TWO), release(FOUR)], ids=["one", "two", "four"]
-)
 
 
 def wild_blocks(rng, format, shape):
@@ -86,33 +82,6 @@ def test_the_longest_row_of_the_largest_terms(build, config, sign):
     inputs = np.tile(row(65504), (config.core.vectors, 1, 1))
     found = products(build, config, Q8_0, row(sign * 65504), inputs)
     assert (found == np.float32(sign * blocks * 32 * (128 * 65504.0) ** 2)).all()
-
-
-@any_vectors
-def test_the_vector_unit_takes_numbers_of_every_size(build, config):
-    """Products lie all over FP32's range and under it, and addends near enough to cancel them."""
-    rng, count = np.random.default_rng(0), 500
-
-    def numbers(exponents):
-        cut = 2.0 ** rng.choice([0, 1, 11, 23, 23, 23], count)
-        significands = np.floor(rng.uniform(1, 2, count) * cut) / cut * rng.choice([-1, 1], count)
-        return np.ldexp(significands, exponents.clip(-140, 125)).astype("<f4")
-
-    text = f"""
-        count {count}; load_program {MORE_CONSTANTS}; vector memory * r1 + r0 -> [0]
-        load_program {MORE_CONSTANTS + 4 * count}; vector memory * r1 + r0 -> [512]
-        load_program {MORE_CONSTANTS + 8 * count}; store 0
-        vector [0] * [512] + memory -> [0], store F32; vector [0] * r1 + r0 -> store BF16
-        vector exp2([0] * r1 + r0) -> store F32; vector reciprocal([0] * r1 + r0) -> store F32
-        vector rsqrt([0] * r1 + r0) -> store F32; end
-    """
-    for _ in range(12):
-        product = rng.choice([*range(-160, 120), *[-128, -127, -126] * 9, *range(-9, 9)], count)
-        a = product // 2 + rng.integers(-60, 60, count)
-        c = product + rng.integers(-30, 30, count) // rng.choice([1, 30], count)
-        constants = b"".join(numbers(each).tobytes() for each in (a, product - a, c.clip(max=122)))
-        _, work = compare(build(text, constants), config=config)
-        assert 0.02 < np.mean(work[: 4 * count].view("<f4") == 0) < 0.3
 
 
 @any_vectors

@@ -11,11 +11,10 @@ from quantloom_sim.compiler.decoding import Vector
 from quantloom_sim.compiler.interpreter import Interpreter
 from quantloom_sim.compiler.interpreter.core import RESULTS_AHEAD
 from tests.fixtures.hand_programs import CONSTANTS
-from tests.fixtures.hand_runs import ONE_BLOCK, compare, outcome
+from tests.fixtures.hand_runs import ONE_BLOCK, SAVE, compare, outcome
 from tests.fixtures.npus import FOUR, PLAIN
 from tests.marks import release
 
-SAVE = "count 1; vector r{} * r1 + r0 -> store F32"
 INPUTS = f"count 64; load_program {CONSTANTS}; store 8192; vector memory * r1 + r0 -> store Q8_0"
 JOB = "format 8; rows {}; columns 64; inputs_work 8192; multiply_model EMBEDDING"
 

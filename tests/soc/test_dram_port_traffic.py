@@ -156,6 +156,7 @@ class Traffic:
         (Paces(master_takes=0.02), 1),
         (Paces(master_takes=0.1), 16),
         (Paces(dram_answers=0.1), 4),
+        (Paces(0.8, 0.8, 0.8, 0.8), 100),
     ],
 )
 def test_reads_and_writes_overlap_at_any_pace(unit, paces, longest):
