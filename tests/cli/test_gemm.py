@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from quantloom.errors import InputError
 from quantloom_sim.ops import gemm_problem
 
 SMALL = ("--rows", 1, "--cols", 1, "--lanes", 2, "--sim", "icarus")
@@ -124,3 +125,13 @@ def test_a_mismatch_is_shown_in_hex_and_can_be_replayed(gemm, cli, monkeypatch):
     replay = cli(*shlex.split(outcome.json["first_mismatch"]["replay"])[1:])
     assert replay.status == 1
     assert "at [0, 1] the RTL gave 0x06" in replay.err
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_gives_no_warning_wherever_it_is():
+    nan, one = np.uint32([[0x7F800001]]).view(np.float32), np.ones((1, 1))
+    gemm_problem.state_problem(nan, nan, "fp16", add=nan)
+    with pytest.raises(InputError, match="must be finite"):
+        gemm_problem.state_problem(one, one, "fp16", output="int8", scale=nan)
+    with pytest.raises(InputError, match="whole numbers"):
+        gemm_problem.state_problem(nan, one, "int8")

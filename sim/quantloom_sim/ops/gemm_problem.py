@@ -88,6 +88,7 @@ class GemmProblem:
         return replace(self, a=self.a[rows], c=c, shape=(1, self.b.shape[1]), shifts=None)
 
 
+@np.errstate(invalid="ignore")  # A signalling NaN is a NaN like any other.
 def state_problem(
     a: ArrayLike,
     b: ArrayLike,
@@ -129,8 +130,7 @@ def state_problem(
     shifts = None
     if mode in FLOAT_DTYPES:
         fit = fit_operands if rescale else round_operands
-        with np.errstate(invalid="ignore"):  # A signalling NaN is an operand like any other.
-            left, right = left.astype(np.float64), right.astype(np.float64)
+        left, right = left.astype(np.float64), right.astype(np.float64)
         left, right, c, shifts = fit(left, right, c, mode)
 
     scales = {
