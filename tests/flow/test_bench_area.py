@@ -18,7 +18,7 @@ def test_the_table_has_the_median_and_the_spread():
         AreaRun("mac-fp16", n, 2000, 4000, 8, 0, mhz) for n, mhz in enumerate((120, 100, 90), 1)
     ]
     assert "| 2,000 | 4,000 | 8 | 0 | 100.0 | 90.0 to 120.0 (3) |" in area_table(runs)
-    assert "| 120.0 | (1) |" in area_table(runs[:1])
+    assert "| 120.0 (seed 1) | (1) |" in area_table(runs[:1])
 
 
 @pytest.mark.release

@@ -44,7 +44,7 @@ def _row(seeds: Sequence[AreaRun]) -> list[str]:
         first.design,
         f"`{DESIGNS[first.design]}`",
         *(f"{count:,}" for count in (first.luts, first.ffs, first.dsps, first.brams)),
-        f"{median(clocks):.1f}",
+        f"{median(clocks):.1f}" + ("" if seeds[1:] else f" (seed {first.seed})"),
         f"{min(clocks):.1f} to {max(clocks):.1f} ({len(seeds)})" if seeds[1:] else "(1)",
     ]
 

@@ -100,7 +100,8 @@ def whole_model(args: argparse.Namespace, model: Model) -> tuple[dict[str, objec
         f"It reads a prompt at {prompt_rate:,.2f} tokens/s, with --vectors {header.vectors}.",
         *build,
         f"Memory for a context of {header.context:,}: {megabytes(sum(sizes.values()))} ({parts})",
-        f"Whole tokens, estimated for {platform.clock_mhz:g} MHz and {bandwidth:g} GB/s:\n",
+        f"Whole tokens, estimated for {platform.clock_mhz:g} MHz, a bus of {bus_gb_s:g} GB/s"
+        f" and a memory of {bandwidth:g} GB/s:\n",
         table(rows, ["position", "cycles", "of the bus", "for each GB/s of bus", "tokens/s"]),
     ]
     return data, "\n".join(lines)
