@@ -174,10 +174,17 @@ def _magnitude(number: Value) -> Value:
 def _multiply(dsp: Dsp, p: Pipeline, name: str, a: Value, b: Value) -> list[tuple[int, Value]]:
     """Register the partial products of unsigned numbers, each with its place."""
     parts: list[tuple[int, Value]] = []
+    taken: set[tuple[int, int]] = set()
+
+    def for_dsp(factor: Value, bits: slice) -> Value:
+        is_taken = (id(factor), bits.start) in taken
+        taken.add((id(factor), bits.start))
+        return (p.twin(factor) if is_taken else factor)[bits]
+
     for of_a, of_b in dsp.pieces(len(a), len(b)):
         narrow, wide = sorted((a[of_a], b[of_b]), key=len)
         if len(narrow) > _LUT_PRODUCT_BITS:
-            product = p.product(f"{name}{len(parts)}", narrow, wide)
+            product = p.product(f"{name}{len(parts)}", for_dsp(a, of_a), for_dsp(b, of_b))
         else:
             rows = [(bit, gated(narrow[bit], wide)) for bit in range(len(narrow))]
             product = p.reg(f"{name}{len(parts)}", _add_parts(rows))

@@ -46,6 +46,7 @@ class Pipeline:
         self._arrivals: list[Value] = []
         self._needed: tuple[Value, ...] = (needed,)
         self._needs: dict[int, tuple[Value, ...]] = {}
+        self._feeds: dict[int, tuple[ValueLike, Value]] = {}
 
     @property
     def latency(self) -> int:
@@ -88,6 +89,18 @@ class Pipeline:
         register = self.reg(name, a * b)
         register.attrs["keep"] = 1
         return register
+
+    def twin(self, register: Value) -> Signal:
+        """Return a second such register, for a second DSP, which may lie far from the first.
+
+        It skips the stage's bubbles, or synthesis would merge the two.
+        """
+        assert isinstance(register, Signal)
+        value, arrives = self._feeds[id(register)]
+        twin = Signal.like(register, name_suffix="_twin")
+        with self._m.If(arrives):
+            self._m.d.sync += twin.eq(value)
+        return twin
 
     def multiply(self, factors: Sequence[tuple[Value, Value]]) -> list[Value]:
         """Multiply each pair of the newest stage, in two more.
@@ -135,6 +148,7 @@ class Pipeline:
             shape = value.shape() if isinstance(value, data.View) else Value.cast(value).shape()
         register = Signal(shape, name=f"{self._stages[stage]}_{name}", reset_less=True)
         self._m.d.sync += Value.cast(register).eq(value)
+        self._feeds[id(register)] = value, self._arrivals[stage]
         for condition in (*needs, self._arrivals[stage]):
             self._enables.add(condition, register)
         return register

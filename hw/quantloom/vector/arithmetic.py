@@ -7,13 +7,16 @@ only reported: it ends the whole job, so no logic is spent on infinities and NaN
 from amaranth import Cat, Const, Mux, Value, signed
 
 from quantloom.arith.floats import FP32
-from quantloom.lib.dsp import Dsp
+from quantloom.lib.asic import is_asic
+from quantloom.lib.dsp import dsp_of
 from quantloom.lib.logic import gated
 from quantloom.lib.pipeline import Pipeline
 
 SIGNIFICAND_BITS = 1 + FP32.fraction_bits
 _GUARD_BITS = 3
 _EXPONENT = signed(FP32.exponent_bits + 2)
+_Twins = tuple[Value, Value]
+"""One number in two registers, so that no two DSPs share one."""
 
 
 def is_special(word: Value) -> Value:
@@ -26,16 +29,18 @@ def flushed(word: Value) -> Value:
     return gated(FP32.split(word)[1].any(), word)
 
 
-def multiply(p: Pipeline, x: Value, y: Value, dsp: Dsp) -> tuple[Value, Value]:
+def multiply(p: Pipeline, x: Value, y: Value, platform: object) -> tuple[Value, Value]:
     """`x * y` of the newest stage, and whether it overflows, unless it comes out as special."""
     (x_negative, x_exponent, x_fraction), (y_negative, y_exponent, y_fraction) = map(
         FP32.split, (x, y)
     )
+    dsp = dsp_of(platform)
     low_bits = SIGNIFICAND_BITS - dsp.narrow  # what a hard multiplier leaves of a significand
     partial_products = _two_products if dsp.wide >= SIGNIFICAND_BITS else _four_products
 
     p.stage("partial")
-    middle, ends = partial_products(p, x_fraction, y_fraction, low_bits)
+    x_again, y_again = (FP32.split(n if is_asic(platform) else p.twin(n))[2] for n in (x, y))
+    middle, ends = partial_products(p, (x_fraction, x_again), (y_fraction, y_again), low_bits)
     exponents = p.reg("exponents", x_exponent + y_exponent)
     nonzero = p.reg("nonzero", x_exponent.any() & y_exponent.any())
     negative = p.reg("negative", x_negative ^ y_negative)
@@ -57,20 +62,20 @@ def multiply(p: Pipeline, x: Value, y: Value, dsp: Dsp) -> tuple[Value, Value]:
     )
 
 
-def _two_products(p: Pipeline, x: Value, y: Value, low_bits: int) -> tuple[Value, Value]:
+def _two_products(p: Pipeline, x: _Twins, y: _Twins, low_bits: int) -> tuple[Value, Value]:
     """Of two fractions, `middle` and `ends`: the significands' product is `ends` plus `middle`
     shifted by `low_bits`."""
-    high = p.product("high", Cat(x, 1), Cat(y[low_bits:], 1))
-    low = p.product("low", Cat(x, 1), y[:low_bits])
+    high = p.product("high", Cat(x[1], 1), Cat(y[0][low_bits:], 1))
+    low = p.product("low", Cat(x[0], 1), y[0][:low_bits])
     return low[low_bits:], Cat(low[:low_bits], high)
 
 
-def _four_products(p: Pipeline, x: Value, y: Value, low_bits: int) -> tuple[Value, Value]:
+def _four_products(p: Pipeline, x: _Twins, y: _Twins, low_bits: int) -> tuple[Value, Value]:
     """The same for square multipliers. The smallest product is of adders, which saves a DSP."""
-    x_low, y_low = x[:low_bits], y[:low_bits]
-    x_high, y_high = Cat(x[low_bits:], 1), Cat(y[low_bits:], 1)
-    high = p.product("high", x_high, y_high)
-    left, right = p.product("left", x_high, y_low), p.product("right", x_low, y_high)
+    x_low, y_low = x[0][:low_bits], y[0][:low_bits]
+    x_high, y_high = ([Cat(each[low_bits:], 1) for each in twins] for twins in (x, y))
+    high = p.product("high", x_high[1], y_high[1])
+    left, right = p.product("left", x_high[0], y_low), p.product("right", x_low, y_high[0])
     rows = [gated(bit, x_low) for bit in y_low]
     first, *others = (
         p.reg(f"low{n}", rows[n] + rows[n + 1].shift_left(1)).shift_left(n)

@@ -9,7 +9,6 @@ from amaranth.utils import ceil_log2, exact_log2
 
 from quantloom.arith.floats import FP32
 from quantloom.core.config import INPUT_BLOCK
-from quantloom.lib.dsp import dsp_of
 from quantloom.lib.enables import only_when
 from quantloom.lib.logic import Struct, gated, pack, select, valid_only
 from quantloom.lib.pipeline import Pipeline
@@ -144,7 +143,7 @@ class VectorUnit(Unit):
         subtract = p.reg("subtract", op.subtract)
         faults = [p.valid & (is_special(a) | is_special(b) | is_special(c))]
 
-        product, too_large = multiply(p, a, b, dsp_of(platform))
+        product, too_large = multiply(p, a, b, platform)
         addend = p.carry(c)
         addend = p.reg("addend", flushed(Cat(addend[:-1], addend[-1] ^ p.carry(subtract))))
         faults.append(p.valid & (too_large | is_special(product)))
