@@ -35,9 +35,20 @@ class Job:
     row_cycles: float
     rows_left: list[int]
     """Those that each of its vectors has not taken."""
-    is_memory_bound: bool
+    lane_lead: float
+    """How much faster than the bus its lanes go, as a share of the bus's pace."""
     rows_after_stall: float = math.inf
     """All rows before these were ready when the core last stood still."""
+    resumed_at: float | None = None
+    """When it went on, with all that it had read ahead already there."""
+
+    @property
+    def is_memory_bound(self) -> bool:
+        return self.lane_lead >= 0
+
+    def used_up(self, now: float) -> float:
+        """Return the cycles of the bus by which the lanes have eaten into that read-ahead."""
+        return math.inf if self.resumed_at is None else (now - self.resumed_at) * self.lane_lead
 
     def left_for(self, vector: int) -> int:
         return self.rows_left[vector] if vector < len(self.rows_left) else 0
@@ -54,7 +65,7 @@ class CoreTimeline:
         self._core, self._latency, self._word_cycles = core, latency, word_cycles
         self._formats = {each.code: each for each in core.formats}
         self._jobs: list[Job] = []
-        self.newest = Job(start=0, end=0, row_cycles=0, rows_left=[], is_memory_bound=False)
+        self.newest = Job(start=0, end=0, row_cycles=0, rows_left=[], lane_lead=-1)
 
     def queue(self, now: float, code: int, rows: int, columns: int, inputs: int) -> None:
         """A job reads its inputs, and then goes at the pace of the bus or of the lanes."""
@@ -76,7 +87,7 @@ class CoreTimeline:
         first_word = max(start, planned + self._latency + READ_CYCLES)
         last_word = first_word + inputs * input_words * self._word_cycles + rows * row_cycles
         end = last_word + _FILL_CYCLES + DRAIN_CYCLES
-        self.newest = Job(start, end, row_cycles, [rows] * inputs, row_on_bus >= row_on_lanes)
+        self.newest = Job(start, end, row_cycles, [rows] * inputs, row_on_bus / row_on_lanes - 1)
         self._jobs.append(self.newest)
 
     def running_at(self, now: float) -> Job | None:
@@ -109,5 +120,5 @@ class CoreTimeline:
                 rows = waiting - _ROWS_AHEAD
                 if rows <= job.rows_after_stall and (early := now - job.ready_at(rows - 1)) > 0:
                     self.delay(job, early)
-                    job.rows_after_stall = rows
+                    job.rows_after_stall, job.resumed_at = rows, now
                 return

@@ -257,7 +257,8 @@ class _Timeline:
 
         # The weights that were already asked for come first.
         still_reading = running.end - self._now - DRAIN_CYCLES - self._latency
-        backlog = self._words_ahead * self._word_cycles - self._latency
+        asked = min(self._words_ahead * self._word_cycles, running.used_up(self._now))
+        backlog = asked - self._latency
         self._loaded_at += max(0, min(still_reading, backlog))
         if still_reading > self._words_ahead:  # The rest come after the load.
             self._core.delay(running, on_bus)
