@@ -1,5 +1,7 @@
 """The default engine at the ends of its sizes, its addresses and its numbers."""
 
+from itertools import cycle
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from quantloom.formats import BF16, F16, block_formats, find_format
 from quantloom_sim.device.engine import SimulatedEngine, engine_for
 from quantloom_sim.device.engine_job import MemoryImage
 from quantloom_sim.device.simulated_device import SimulatedDevice
+from quantloom_sim.golden.weights import split_weights
 from quantloom_sim.harness.compare import compare
 from quantloom_sim.harness.simulation import Simulation
 from quantloom_sim.ops.matmul_operands import golden_matmul
@@ -117,14 +120,18 @@ def test_each_lane_raises_its_own_flags(weight, x):
 
 @pytest.mark.parametrize("format", block_formats(CORE.formats), ids=lambda format: format.name)
 def test_each_group_of_a_row_raises_its_own_flags(format, random_bytes):
-    """A job has one row, in which just one block of the weights or of the inputs is wild."""
+    """A job has one row, in which just one scale of the weights or of the inputs is not finite."""
     columns = max(128, format.weights)
     for block in range(columns // 32):
         weights, inputs = random_bytes(format, 1, columns)
         inputs[0, block * Q8_0.bytes + 1] |= 0x7C  # All of the scale's exponent.
-        check(format, weights, inputs)
-    for wild in random_bytes(format, 8, columns, wild=True)[0]:
-        check(format, wild[None], random_bytes(format, 1, columns)[1])
+        assert check(format, weights, inputs).flags
+    wild = random_bytes(format, 4000, format.weights, wild=True)[0]
+    not_finite = wild[~np.isfinite(split_weights(format.name, wild)[0]).all(axis=1)]
+    for block, bad in zip(cycle(range(columns // format.weights)), not_finite[:4]):
+        weights, inputs = random_bytes(format, 1, columns)
+        weights.reshape(-1, format.bytes)[block] = bad
+        assert check(format, weights, inputs).flags
 
 
 def test_each_lane_places_a_product_of_every_exponent():

@@ -130,11 +130,11 @@ def test_any_addend_beside_any_sum_is_rounded_once(gemm, full, rng, mode, modes)
 
 @pytest.mark.parametrize("mode", ["fp16", "bf16"])
 @pytest.mark.parametrize("lanes", [(1, 0), (0, 1), (1, -1)], ids=["first", "second", "cancelling"])
-def test_each_lane_places_a_product_of_every_exponent(gemm, full, rng, mode, lanes):
-    """The two lanes' products are near each other, so that their difference shows the low bits."""
-    low, high = (-24, 15) if mode == "fp16" else (-45, 40)
+def test_each_lane_places_products_all_over_the_window(gemm, full, rng, mode, lanes):
+    """If both lanes count, their products all but cancel, which shows the low bits."""
+    low, high = (-24, 16) if mode == "fp16" else (-45, 40)
     exponents = np.repeat(np.arange(low, high), 3)[:, None]
-    a, b = (np.ldexp(rng.uniform(-2, 2, exponents.shape), exponents) for _ in "ab")
+    a, b = (np.ldexp(rng.uniform(-1.97, 1.97, exponents.shape), exponents) for _ in "ab")
     assert gemm(a * lanes, (b * [1, 1.01]).T, mode, config=full).mismatches == 0
 
 

@@ -7,7 +7,7 @@ from quantloom_sim import Simulation
 from quantloom_sim.device.npu import SimulatedNpu
 from quantloom_sim.device.npu_host import Addresses
 from tests.fixtures.hand_programs import CONSTANTS, WORK_BYTES
-from tests.fixtures.hand_runs import ONE_BLOCK, compare
+from tests.fixtures.hand_runs import compare
 from tests.fixtures.npus import any_vectors
 
 
@@ -46,7 +46,7 @@ def test_offsets_and_strides_of_every_size(build, config):
 
 
 @any_vectors
-def test_the_work_area_and_the_program_may_cross_any_power_of_two(build, config):
+def test_the_work_area_and_the_program_may_cross_large_powers_of_two(build, config):
     rng, vectors = np.random.default_rng(0), config.core.vectors
     program = build(products_by_way_of(vectors, 1024, 304, 4096), more_tokens=vectors - 1)
     for bit in range(17, 30):
@@ -90,6 +90,11 @@ def test_a_large_job_reads_just_its_words(build, config):
 def test_the_core_waits_for_whichever_vector_is_behind(build, config):
     """Each vector in turn leaves its results untaken, while the vector unit is busy for long."""
     vectors, rows = config.core.vectors, 1500
+    inputs = "".join(
+        f"count 32; load_program {CONSTANTS + 128 * n}; store {60_000 + 48 * n};"
+        "vector memory * r1 + r0 -> store Q8_0;"
+        for n in range(vectors)
+    )
     for last in range(vectors):
         order = [*range(last + 1, vectors), *range(last + 1)]
         pause = "count 2000; vector r0 * r0 + r0 ->"
@@ -99,7 +104,8 @@ def test_the_core_waits_for_whichever_vector_is_behind(build, config):
             weights:; count 500; load_program {CONSTANTS}; r5 = r5 + 0x1234
             vector memory * r5 + r4 -> store LOW_BYTE
             r6 = r6 + 1; if r6 < {-(-rows * 18 // 500)} goto weights
-            input_count {vectors}; input_stride 0; inputs_program {ONE_BLOCK}
+            {inputs}
+            input_count {vectors}; input_stride 48; inputs_work 60000
             format 2; rows {rows}; columns 32; multiply_work 24576; store 0; r6 = 0
             again:; {"; ".join([*takes[:-1], pause, takes[-1]])}
             r6 = r6 + 300; if r6 < {rows} goto again; end

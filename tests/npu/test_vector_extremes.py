@@ -55,10 +55,11 @@ def test_products_and_addends_of_every_size(build, config):
         ("none", "F16", range(-16, 15), 14),
     ],
 )
-def test_each_function_from_underflow_to_overflow(build, config, function, store, often, highest):
+def test_each_function_on_numbers_of_every_size(build, config, function, store, often, highest):
     rng = np.random.default_rng(0)
     values = numbers(rng, rng.choice([*range(-128, highest + 1), *[*often] * 20], 6000))
     values[:1200] = np.arange(-150, 150, 0.25)
+    values[1200:1300] = np.linspace(32_768, 65_519, 100)  # The largest that F16 takes.
     text = f"vector {function}(memory * r1 + r0) -> store {store}"
     assert len(set(run_on(build, config, values, text).view("<u2"))) > 1000
 
@@ -111,16 +112,12 @@ def test_the_larger_of_two_numbers_that_differ_in_one_bit(build, config, reducti
 @any_vectors
 def test_each_vector_finds_its_token_at_any_index(build, config):
     rng, vectors = np.random.default_rng(0), config.core.vectors
-    text = "".join(
-        f"""vector {n}; r32 = token; first_index 0 + r32; count 9; r4 = r0
-        load_program {MORE_CONSTANTS}; vector memory * r1 + r0 -> argmax r4;"""
-        for n in range(vectors)
-    )
+    argmax = f"count 9; load_program {MORE_CONSTANTS}; vector memory * r1 + r0 -> argmax r4"
     rising = np.arange(12, dtype="<f4").tobytes()
     for bit in range(4, 20):
         firsts = ((rng.integers(1 << 20, size=vectors) >> bit | 1) << bit) - 3
-        numbered = text.replace("r32 = token", "r32 = {}").format(*firsts)
-        program = build(f"{numbered} end", rising, more_tokens=vectors - 1)
+        lines = [f"vector {n}; first_index {x}; r4 = r0; {argmax}" for n, x in enumerate(firsts)]
+        program = build(";".join([*lines, "end"]), rising, more_tokens=vectors - 1)
         assert compare(program, [([0] * vectors,)], config=config)[0] == tuple(firsts + 8)
 
 

@@ -51,6 +51,7 @@ class DotProduct(Component):
     `takes_floats` for the float type, lets its terms count; without, results are zero. All three
     must stay steady until `drained` says that the job's last step has reached the accumulator.
     So must `format`, which with `is_early` is for a `FormatUse`. `o` keeps each sum until the next.
+    The port `ends_row` says of each row what `drained` says of the job.
     """
 
     i: stream.Interface
@@ -83,8 +84,9 @@ class DotProduct(Component):
         )
         sum_shape = SumShape.holding(shapes, terms_a_row)
         self._accumulator = Accumulator(shapes, sum_shape, in_halves=True)
-        self.sum_shape, self.sum_latency = sum_shape, self._accumulator.latency
-        """From `ends_row`, when a row's last step reaches the accumulator, to its sum."""
+        self.sum_shape = sum_shape
+        self.sum_latency = self._accumulator.latency
+        """From the port `ends_row` to that row's sum."""
         self.latency = max(self._group_latency, _FLOAT_LATENCY) + self.sum_latency
         super().__init__(
             {

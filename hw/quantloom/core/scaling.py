@@ -177,6 +177,7 @@ def _multiply(dsp: Dsp, p: Pipeline, name: str, a: Value, b: Value) -> list[tupl
     taken: set[tuple[int, int]] = set()
 
     def for_dsp(factor: Value, bits: slice) -> Value:
+        """The second DSP that takes the same bits gets a register of its own."""
         is_taken = (id(factor), bits.start) in taken
         taken.add((id(factor), bits.start))
         return (p.twin(factor) if is_taken else factor)[bits]

@@ -91,9 +91,10 @@ class Pipeline:
         return register
 
     def twin(self, register: Value) -> Signal:
-        """Return a second such register, for a second DSP, which may lie far from the first.
+        """Return a copy of one of this pipeline's registers, for a DSP far from its first one.
 
-        It skips the stage's bubbles, or synthesis would merge the two.
+        The two are equal only while their stage is valid. That keeps synthesis from merging them.
+        It is for FPGAs, so no clock gate serves it.
         """
         assert isinstance(register, Signal)
         value, arrives = self._feeds[id(register)]

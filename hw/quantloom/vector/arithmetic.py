@@ -62,20 +62,22 @@ def multiply(p: Pipeline, x: Value, y: Value, platform: object) -> tuple[Value, 
     )
 
 
-def _two_products(p: Pipeline, x: _Twins, y: _Twins, low_bits: int) -> tuple[Value, Value]:
+def _two_products(p: Pipeline, xs: _Twins, ys: _Twins, low_bits: int) -> tuple[Value, Value]:
     """Of two fractions, `middle` and `ends`: the significands' product is `ends` plus `middle`
     shifted by `low_bits`."""
-    high = p.product("high", Cat(x[1], 1), Cat(y[0][low_bits:], 1))
-    low = p.product("low", Cat(x[0], 1), y[0][:low_bits])
+    (x, x_again), (y, _) = xs, ys
+    high = p.product("high", Cat(x_again, 1), Cat(y[low_bits:], 1))
+    low = p.product("low", Cat(x, 1), y[:low_bits])
     return low[low_bits:], Cat(low[:low_bits], high)
 
 
-def _four_products(p: Pipeline, x: _Twins, y: _Twins, low_bits: int) -> tuple[Value, Value]:
+def _four_products(p: Pipeline, xs: _Twins, ys: _Twins, low_bits: int) -> tuple[Value, Value]:
     """The same for square multipliers. The smallest product is of adders, which saves a DSP."""
-    x_low, y_low = x[0][:low_bits], y[0][:low_bits]
-    x_high, y_high = ([Cat(each[low_bits:], 1) for each in twins] for twins in (x, y))
-    high = p.product("high", x_high[1], y_high[1])
-    left, right = p.product("left", x_high[0], y_low), p.product("right", x_low, y_high[0])
+    (x, x_again), (y, y_again) = xs, ys
+    x_low, y_low = x[:low_bits], y[:low_bits]
+    x_high, y_high = Cat(x[low_bits:], 1), Cat(y[low_bits:], 1)
+    high = p.product("high", Cat(x_again[low_bits:], 1), Cat(y_again[low_bits:], 1))
+    left, right = p.product("left", x_high, y_low), p.product("right", x_low, y_high)
     rows = [gated(bit, x_low) for bit in y_low]
     first, *others = (
         p.reg(f"low{n}", rows[n] + rows[n + 1].shift_left(1)).shift_left(n)

@@ -101,7 +101,7 @@ def whole_model(args: argparse.Namespace, model: Model) -> tuple[dict[str, objec
         *build,
         f"Memory for a context of {header.context:,}: {megabytes(sum(sizes.values()))} ({parts})",
         f"Whole tokens, estimated for {platform.clock_mhz:g} MHz, a bus of {bus_gb_s:g} GB/s"
-        f" and a memory of {bandwidth:g} GB/s:\n",
+        f" and a memory of {platform.bandwidth_gb_s or bus_gb_s:g} GB/s:\n",
         table(rows, ["position", "cycles", "of the bus", "for each GB/s of bus", "tokens/s"]),
     ]
     return data, "\n".join(lines)
