@@ -43,7 +43,7 @@ def test_the_mapped_netlist_has_that_area_and_passes_the_vectors(cli, words, run
     assert data["area_um2"] == sum(float(x) * netlist.count(f" {n} ") for n, x in areas.items())
     assert netlist.count(" LATCH ") == data["clock_gates"] and "__clock_gate" not in netlist
     assert bool(data["clock_gates"]) == ("--clock-gating" in words)
-    assert sum(data["memories"].values()) == data["ram_bits"]
+    assert sum(data["memories"].values()) == data["ram_bits"] + data["rom_bits"]
     assert 0.7 < data["critical_path"][-1][0] * data["fmax_mhz"] / 1000 <= 1.001
 
     bundle = cli("vectors", *words, "--target", "asic", "-o", "check", "--json").json
