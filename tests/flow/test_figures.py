@@ -43,10 +43,10 @@ def test_luts_have_not_grown(name):
         ("engine-ternary", 6_100, 6, 39, 115),
         ("engine-small", 11_600, 24, 46, 105),
         ("engine-full", 25_000, 46, 76, 90),
-        ("npu-q4-q8", 9_300, 23, 21, 105),
-        ("npu-two", 12_000, 26, 30, 95),
+        ("npu-q4-q8", 9_300, 23, 21, 110),
+        ("npu-two", 12_000, 26, 30, 105),
         ("npu-four", 13_700, 80, 48, 85),
-        ("npu", 17_000, 28, 56, 95),
+        ("npu", 17_000, 28, 56, 105),
     ],
 )
 def test_area_and_clock(name, luts, dsps, brams, mhz):
