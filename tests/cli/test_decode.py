@@ -56,8 +56,8 @@ def test_bare_blocks_give_flat_weights_and_flags(cli):
     Path("blocks.bin").write_bytes(matrix.data.tobytes() + b"\x00\x7c" + bytes(16))
     result = cli("decode", "blocks.bin", "--type", "q4_0", "-o", "w.npy")
     assert result.status == 0
-    assert "invalid" in result.out
     weights = np.load("w.npy")
+    assert "invalid" in result.out and f" {len(weights):,} of Q4_0, in w.npy" in result.out
     assert np.array_equal(weights[:-32], dequantized(matrix).ravel())
     assert set(weights[-32:].view(np.uint32)) == {0x7FC00000}
 

@@ -214,6 +214,7 @@ class TestUsersFiles:
 @pytest.mark.parametrize(
     ("words", "message"),
     [
+        (["soc"], "the soc is built for a board, by `quantloom synth soc --board BOARD`"),
         (["gpu"], "unknown unit 'gpu'; choose from cluster, core, decoder, engine, gather"),
         (["mac", "--cores", "2"], "mac has no option --cores; it takes --modes"),
         (["core", "--preset", "huge"], "choose from small, full"),

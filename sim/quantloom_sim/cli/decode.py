@@ -48,8 +48,7 @@ def run(args: argparse.Namespace) -> Report:
     save_array(args.output, result.values.reshape(shape))
 
     first = result.first_mismatch
-    lengths = (matrix.rows, matrix.columns) if args.type else shape
-    size = " x ".join(f"{length:,}" for length in lengths)
+    size = " x ".join(f"{length:,}" for length in shape)
     lines: list[tuple[str, object]] = [
         ("weights", f"{size} of {matrix.type}, in {args.output}"),
         ("mismatches", f"{result.mismatches:,} against {_SOURCES[result.checked_against]}"),

@@ -33,6 +33,8 @@ def add_unit_arguments(parser: argparse.ArgumentParser) -> None:
 
 def unit_from(args: argparse.Namespace) -> Unit:
     """Build the chosen unit, refusing options that would have no effect on it."""
+    if args.unit.strip().lower() == "soc":
+        raise InputError("the soc is built for a board, by `quantloom synth soc --board BOARD`")
     name = choose("unit", args.unit, UNITS)
     module = _module(name)
     unit: Unit = module.build(unit_options(args, name, module.OPTIONS))
