@@ -128,6 +128,7 @@ def test_each_group_of_a_row_raises_its_own_flags(format, random_bytes):
         assert check(format, weights, inputs).flags
     wild = random_bytes(format, 4000, format.weights, wild=True)[0]
     not_finite = wild[~np.isfinite(split_weights(format.name, wild)[0]).all(axis=1)]
+    assert len(not_finite) >= 4 or format.name in ("MXFP4", "NVFP4")  # Their scales are all finite.
     for block, bad in zip(cycle(range(columns // format.weights)), not_finite[:4]):
         weights, inputs = random_bytes(format, 1, columns)
         weights.reshape(-1, format.bytes)[block] = bad

@@ -6,7 +6,7 @@ import pytest
 from quantloom.formats import find_format
 from quantloom_sim import Simulation
 from quantloom_sim.device.npu import SimulatedNpu
-from tests.fixtures.hand_runs import MORE_CONSTANTS, ONE_BLOCK, compare
+from tests.fixtures.hand_runs import MORE_CONSTANTS, ONE_BLOCK, compare, store_results
 from tests.fixtures.npus import any_vectors
 
 ROWS, STRIDE = 200, 1024
@@ -35,13 +35,12 @@ def products(build, config, format, weights, inputs):
     constants = b"".join(each.tobytes().ljust(stride, b"\0") for each in inputs)
     at = MORE_CONSTANTS + len(constants)
     constants += weights.astype("<f4").tobytes() + bytes(-4 * size % 16)
-    results = "".join(f"vector {n}; vector core * r1 + r0 -> store F32;" for n in range(vectors))
     text = f"""
         r4 = 0x4B400000; count {size}; load_program {at}; store 4096
         vector memory * r1 + r4 -> store LOW_BYTE
         input_count {vectors}; input_stride {stride}; inputs_program {MORE_CONSTANTS}
         format {format.code}; rows {rows}; columns {columns}; multiply_work 4096
-        count {rows}; store 0; {results} end
+        count {rows}; store 0; {store_results(vectors)} end
     """
     header = {"buffer_bytes": config.core.buffer_bytes, "cycle_limit": 1 << 9}
     program = build(text, constants, more_tokens=vectors - 1, **header)

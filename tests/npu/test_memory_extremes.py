@@ -7,7 +7,7 @@ from quantloom_sim import Simulation
 from quantloom_sim.device.npu import SimulatedNpu
 from quantloom_sim.device.npu_host import Addresses
 from tests.fixtures.hand_programs import CONSTANTS, WORK_BYTES
-from tests.fixtures.hand_runs import compare
+from tests.fixtures.hand_runs import compare, store_results
 from tests.fixtures.npus import any_vectors
 
 
@@ -22,11 +22,10 @@ def products_by_way_of(vectors, inputs, stride, weights):
         f"store {at}; load_program {CONSTANTS + 100 * n}; vector memory * r1 + r0 -> store Q8_0;"
         for n, at in enumerate(places)
     )
-    results = "".join(f"vector {n}; vector core * r1 + r0 -> store F32;" for n in range(vectors))
     return f"""
         count 256; {stores} input_count {vectors}; input_stride {stride}; inputs_work {inputs}
         format 8; rows 4; columns 64; multiply_work {weights}; multiply_model EMBEDDING
-        count 8; store 0; {results}
+        count 8; store 0; {store_results(vectors)}
         store {weights}; vector r1 * r1 + r1 -> store F32; load_work {weights}
         store 512; vector memory * r1 + r0 -> store F32; end
     """
