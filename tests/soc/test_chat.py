@@ -53,7 +53,7 @@ def read_until(soc, ending="\n" + PROMPT):
     """Return the text as it came, but for the speeds and the returns before its newlines."""
     text = b""
     while not text.endswith(ending.encode()):
-        text += (more := soc.read(1, 0.1))
+        text += (more := soc.read(1, 0.3))  # Tokenizing 4,096 bytes takes 0.21 s.
         assert more, text
     return re.sub(SPEED, "[speed]", text.decode().replace("\r\n", "\n"))
 
@@ -180,6 +180,16 @@ def test_ctrl_c_stops_an_answer_and_the_conversation_goes_on(both):
 
 
 @pytest.mark.slow
+def test_a_stop_before_the_first_token_still_says_that_turns_went(both):
+    both.type("a" * 20)
+    both.soc.write(b"b" * 20 + b"\r")
+    read_until(both.soc, "b\r\n")
+    assert both.soc.read(1, 0.002) == b""  # The paste is over, and it tokenizes.
+    both.soc.write(b"\x03")
+    assert read_until(both.soc) == f"{Note.DROPPED.value % 1}\n{Note.STOPPED.value}\n{PROMPT}"
+
+
+@pytest.mark.slow
 def test_a_paste_at_full_speed_loses_no_byte_and_a_longer_one_is_refused(both):
     lines = [f"{n:04} é {'x' * 55}" for n in range(64)]
     assert len(keys := "\r".join([*lines, ""]).encode()) == 4096
@@ -259,6 +269,7 @@ def test_a_ring_follows_ctrl_c_and_a_full_context(new_soc, tmp_path, monkeypatch
     monkeypatch.setattr(board_runner, "SimulatedSoc", lambda *_: new_soc())
     model = write_talker(tmp_path / "m.gguf", context=context, **WITH_RINGS[family])
     settings, notes = ChatSettings("a", Sampling(1, seed=3, top_k=2), 6), []
+    is_stopped_when_full = False
     with (
         open_chat(model, settings, TWO, keys="Q8_0") as golden,
         open_chat(model, settings, TWO, OnBoard(ORANGECRAB_85F), keys="Q8_0") as board,
@@ -270,7 +281,9 @@ def test_a_ring_follows_ctrl_c_and_a_full_context(new_soc, tmp_path, monkeypatch
             stops = iter([False] * (len(turn.tokens) - 1) + [True])
             expected = golden.say(message, Listener(wants_stop=stops.__next__))
             assert (turn.tokens, turn.prompt_tokens) == (expected.tokens, expected.prompt_tokens)
+            is_stopped_when_full |= len(turn.tokens) < 6 and len(golden._reply.text) > context
     assert Note.STOPPED.value in notes and any("oldest turns go" in note for note in notes)
+    assert is_stopped_when_full or family != "qwen35"  # Then no turn may go before the next one.
 
 
 @pytest.mark.slow

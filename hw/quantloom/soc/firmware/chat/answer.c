@@ -43,6 +43,14 @@ static void start_note(void) {
   is_inside_line = 0;
 }
 
+/* Says how many turns have gone beyond those that are `noted`, and gives that number. */
+static uint32_t note_dropped(uint32_t *noted) {
+  uint32_t count = chat.dropped - *noted;
+  if (count) start_note(), say(NOTE_DROPPED, count);
+  *noted = chat.dropped;
+  return count;
+}
+
 /* Runs all of a prompt's passes but the last. */
 static ql_npu_status read_prompt(int *is_stopped) {
   ql_npu_reply *reply = &chat.reply;
@@ -55,6 +63,10 @@ static ql_npu_status read_prompt(int *is_stopped) {
   }
   if (is_shown) say("\r%s\r", "                                  ");
   return status;
+}
+
+static int is_cut_short(void) {
+  return chat.state == QL_NPU_ANSWERING && chat.answered < chat.most_tokens && wants_stop();
 }
 
 static void say_speed(const turn_report *report) {
@@ -76,15 +88,15 @@ void answer(ql_npu_span message, turn_report *report) {
   report->turns++, report->prompt_tokens = reply->length - reply->cached;
   report->tokens = report->first_token_us = report->later_us = report->later_npu_us = 0;
   for (uint32_t n = 0; n < report->prompt_tokens; n++) report->ids[n] = reply->text[reply->cached + n];
+  note_dropped(&dropped);
 
   ql_npu_printer printer;
   printer.put = show, printer.count = 0;
   ql_npu_status status = QL_NPU_OK;
   int is_stopped = 0;
-  for (uint32_t token; ql_npu_chat_goes_on(&chat) && !(is_stopped = wants_stop());) {
-    if (!report->tokens || chat.dropped != dropped) {
-      if (chat.dropped != dropped) start_note(), say(NOTE_DROPPED, chat.dropped - dropped);
-      dropped = chat.dropped;
+  /* A stop is heard first, or old turns would make room for a token that never comes. */
+  for (uint32_t token; !(is_stopped = is_cut_short()) && ql_npu_chat_goes_on(&chat);) {
+    if (note_dropped(&dropped) || !report->tokens) {
       if ((status = read_prompt(&is_stopped)) || is_stopped) break;
       mark(MARK_ANSWER);
     }
